@@ -69,8 +69,8 @@ impl Carrier for Memory {
     fn receive(&mut self, mut deliver: impl FnMut(Arrival<'_>)) -> Result<usize, Error> {
         let Lane { full, spare } = &mut self.lanes.lock().unwrap()[self.side];
         let count = full.len();
-        for buffer in full.drain(..) {
-            deliver(Arrival::Payload(locator(1 - self.side), &buffer, Ecn::Unmarked));
+        for mut buffer in full.drain(..) {
+            deliver(Arrival::Payload(locator(1 - self.side), &mut buffer, Ecn::Unmarked));
             spare.push(buffer);
         }
         Ok(count)

@@ -69,11 +69,9 @@ fn payload(index: u8, longest: usize) -> Vec<u8> {
 fn probe(carrier: &mut AnyCarrier, peer: Locator) -> Outcome<String> {
     let (start, mut missing) = (Instant::now(), (0..64).collect::<BTreeSet<u8>>());
     let (mut longest, mut verdict) = (carrier.max_payload(peer.ip()), None);
-    let mut narrowed = false;
+    let mut narrowed = None;
     while start.elapsed() < PATIENCE {
-        if std::mem::take(&mut narrowed) {
-            longest = carrier.max_payload(peer.ip());
-        }
+        longest = narrowed.unwrap_or(longest);
         let sent = Instant::now();
         send(
             carrier,
@@ -82,12 +80,12 @@ fn probe(carrier: &mut AnyCarrier, peer: Locator) -> Outcome<String> {
         while let Some(left) = RESEND_AFTER.checked_sub(sent.elapsed()) {
             receive(carrier, Some(left), |arrival| match arrival {
                 Arrival::Payload(from, bytes, _) => match bytes.first() {
-                    Some(index) if from == peer && bytes == payload(*index, longest) => {
+                    Some(index) if from == peer && *bytes == payload(*index, longest) => {
                         _ = missing.remove(index)
                     }
                     _ => verdict = Some(format!("{} wrong bytes from {from}", bytes.len())),
                 },
-                Arrival::Narrowed(_, _) => narrowed = true,
+                Arrival::Narrowed(_, _, fits) => narrowed = Some(fits),
                 Arrival::Refused(to, _) => verdict = Some(format!("{to} refused")),
                 Arrival::Unreachable(to, _) => verdict = Some(format!("{to} unreachable")),
             })?;

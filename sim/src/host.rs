@@ -88,15 +88,19 @@ impl Carrier for SimCarrier {
     }
 
     fn receive(&mut self, mut deliver: impl FnMut(Arrival<'_>)) -> Result<usize, Error> {
-        let (packets, narrowed, refused) = {
+        let (mut packets, narrowed, refused) = {
             let host = &mut self.0.state().hosts[self.1];
             (take(&mut host.inbox), take(&mut host.narrowed), take(&mut host.refused))
         };
-        for (packet, ecn) in &packets {
-            deliver(Arrival::Payload(packet.from, &packet.bytes, *ecn));
+        for (packet, ecn) in &mut packets {
+            deliver(Arrival::Payload(packet.from, &mut packet.bytes, *ecn));
         }
         for Packet { to, bytes, .. } in &narrowed {
-            deliver(Arrival::Narrowed(*to, &bytes[..bytes.len().min(MAX_QUOTE)]));
+            deliver(Arrival::Narrowed(
+                *to,
+                &bytes[..bytes.len().min(MAX_QUOTE)],
+                self.max_payload(to.ip()),
+            ));
         }
         for Packet { to, bytes, .. } in &refused {
             deliver(Arrival::Refused(*to, &bytes[..bytes.len().min(MAX_QUOTE)]));

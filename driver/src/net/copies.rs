@@ -37,13 +37,13 @@ impl<Origin> Copies<Origin> {
     }
 
     #[inline]
-    pub fn drain(&mut self, mut deliver: impl FnMut(Origin, &[u8])) {
+    pub fn drain(&mut self, mut deliver: impl FnMut(Origin, &mut [u8])) {
         if self.is_empty() {
             return;
         }
         let mut start = 0;
         for (from, len) in self.packets.drain(..) {
-            deliver(from, &self.bytes[start..start + len]);
+            deliver(from, &mut self.bytes[start..start + len]);
             start += len;
         }
         self.bytes.clear();

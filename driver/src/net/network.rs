@@ -8,7 +8,7 @@ use tagwire_os::fork;
 use super::carrier::{self, AnyCarrier, Arrival, Carrier, Datagram};
 use super::clock::{Clock, MICROSECOND, NEVER, Nanos, SystemClock};
 use super::copies::Copies;
-use super::protocol::{Accepted, Engine, Postponed};
+use super::protocol::{Accepted, Engine, NoOutlet, Postponed};
 use crate::context::{
     Cause, Contexts, DeviceStats, Events, Full, Header, Link, MAX_EAGER, MAX_PIO, Ticket,
 };
@@ -124,7 +124,7 @@ impl<C: Carrier, K: Clock> Network<C, K> {
         payload: View<'_>,
         longest: usize,
     ) -> Result<(), Full> {
-        if !self.engine.write_lone(link, header, payload) {
+        if !self.engine.write_lone(link, header, payload, outlet(&mut self.carrier, self.epoch)) {
             // A lone message is within every limit.
             assert!(payload.len() <= longest, "the payload is too long for its path");
             return self.send_in_turn(link, header, payload);
@@ -146,7 +146,8 @@ impl<C: Carrier, K: Clock> Network<C, K> {
 
     #[inline]
     fn send_in_turn(&mut self, link: Link, header: &Header, payload: View<'_>) -> Result<(), Full> {
-        match self.engine.send(link, header, payload, || self.clock.now()) {
+        let outlet = outlet(&mut self.carrier, self.epoch);
+        match self.engine.send(link, header, payload, || self.clock.now(), outlet) {
             Ok(Accepted::Joined) => {}
             Ok(Accepted::Moving(now)) => self.move_on(now),
             Ok(Accepted::Blocked) => self.seek_room(),
@@ -194,7 +195,7 @@ impl<C: Carrier, K: Clock> Network<C, K> {
     fn fetch(
         &mut self,
         now: Nanos,
-        mut deliver: impl FnMut(&mut Engine, &mut Copies<Postponed>, Locator, &[u8]),
+        mut deliver: impl FnMut(&mut Engine, &mut Copies<Postponed>, Locator, &mut [u8]),
     ) -> bool {
         if self.failed {
             return false;
@@ -216,8 +217,11 @@ impl<C: Carrier, K: Clock> Network<C, K> {
             Arrival::Unreachable(to, quote) => {
                 engine.undelivered(to, quote).into_iter().for_each(|it| engine.on_unreachable(it));
             }
-            Arrival::Narrowed(to, quote) => {
-                engine.too_long(to, quote).into_iter().for_each(|it| engine.on_narrowed(it));
+            Arrival::Narrowed(to, quote, longest) => {
+                engine
+                    .too_long(to, quote)
+                    .into_iter()
+                    .for_each(|it| engine.on_narrowed(it, longest, now));
             }
         });
         fetched.map_or_else(|error| self.fail(&error), |count| count > 0)
@@ -255,7 +259,7 @@ impl<C: Carrier, K: Clock> Network<C, K> {
     fn send_batches(&mut self, now: Nanos) -> bool {
         let mut busy = false;
         for _ in 0..BATCHES_AT_ONCE {
-            self.engine.transmit(now, |host| self.carrier.max_payload(host));
+            self.engine.transmit(now, outlet(&mut self.carrier, self.epoch));
             if self.engine.batch.is_empty() {
                 busy |= self.engine.has_ready();
                 break;
@@ -294,6 +298,13 @@ impl<C: Carrier, K: Clock> Network<C, K> {
             self.clock.set_alarm(at);
         }
     }
+}
+
+/// The carrier, unless this is a forked child of the process that opened it.
+#[inline(always)]
+fn outlet(carrier: &mut impl Carrier, epoch: usize) -> &mut dyn super::protocol::Outlet {
+    // A value of no size takes no memory.
+    if epoch == fork::epoch() { carrier } else { Box::leak(Box::new(NoOutlet)) }
 }
 
 impl<C: Carrier, K: Clock> Contexts for Network<C, K> {

@@ -80,16 +80,16 @@ pub fn outcome<const N: usize>(
     let note = |arrival: Arrival<'_>| {
         let (what, whom, bytes) = match arrival {
             Arrival::Payload(sender, bytes, ecn) => {
-                assert_eq!((sender, bytes), (from, &payload[..]));
-                (if ecn == Ecn::Marked { "marked" } else { "came" }, to, bytes)
+                assert_eq!((sender, &*bytes), (from, &payload[..]));
+                (if ecn == Ecn::Marked { "marked" } else { "came" }.to_owned(), to, &*bytes)
             }
-            Arrival::Refused(to, quote) => ("refused", to, quote),
-            Arrival::Unreachable(to, quote) => ("unreachable", to, quote),
-            Arrival::Narrowed(to, quote) => ("narrowed", to, quote),
+            Arrival::Refused(to, quote) => ("refused".to_owned(), to, quote),
+            Arrival::Unreachable(to, quote) => ("unreachable".to_owned(), to, quote),
+            Arrival::Narrowed(to, quote, fits) => (format!("narrowed to {fits}"), to, quote),
         };
         assert!(
             whom == to && payload.starts_with(bytes) && bytes.len() >= len.min(512),
-            "{arrival:?}"
+            "{what}: {whom}, {bytes:?}"
         );
         what
     };
@@ -100,7 +100,7 @@ pub fn outcome<const N: usize>(
         }
         std::thread::sleep(Duration::from_millis(1));
     }
-    seen.unwrap().to_owned()
+    seen.unwrap()
 }
 
 fn talk(wire: &str) {
@@ -126,11 +126,10 @@ fn talk(wire: &str) {
     let nowhere = "[2001:db8:2::1]:9".parse().unwrap();
     assert_eq!(outcome([&mut ours], nowhere, 9), "unreachable");
     assert_eq!(outcome([&mut far], nowhere, 9), "unreachable");
-    assert_eq!(outcome([&mut ours], at_far, 1452), "narrowed");
-    assert_eq!(ours.max_payload(at_far.ip()), 1300 - 48);
+    assert_eq!(outcome([&mut ours], at_far, 1452), "narrowed to 1252");
     assert_eq!(outcome([&mut ours, &mut far], at_far, 1300 - 48), "came");
     shell("ip route add 2001:db8::1 dev tap mtu lock 1280");
-    assert_eq!(outcome([&mut far], at_ours, 1300 - 48), "narrowed");
+    assert_eq!(outcome([&mut far], at_ours, 1300 - 48), "narrowed to 1232");
     assert_eq!(afar(|| far.max_payload(at_ours.ip())), 1280 - 48);
 
     assert_eq!(outcome([&mut ours, &mut far], at_far, MARKED_LEN), "marked");

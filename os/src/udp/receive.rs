@@ -51,6 +51,8 @@ pub struct Report<'a> {
     pub to: SocketAddr,
     /// What happened to it.
     pub errno: Errno,
+    /// With `EMSGSIZE`, the longest IP packet that would have passed.
+    pub mtu: usize,
     /// Whether an ICMP message told of it, and not the send itself.
     pub remote: bool,
     /// The start of its payload, as far as that message quoted it.
@@ -67,7 +69,7 @@ impl UdpSocket {
         &self,
         buffers: &mut ReceiveBuffers,
         many: bool,
-        mut deliver: impl FnMut(SocketAddr, &[u8], u8),
+        mut deliver: impl FnMut(SocketAddr, &mut [u8], u8),
     ) -> Result<usize, Errno> {
         let ReceiveBuffers { bytes, slots, messages } = buffers;
         let offered = slots.iter_mut().zip(bytes.chunks_exact_mut(SLOT));
@@ -88,9 +90,10 @@ impl UdpSocket {
             1
         };
         let mut total = 0;
-        for ((message, slot), bytes) in messages[..count].iter().zip(slots).zip(bytes.chunks(SLOT))
+        for ((message, slot), bytes) in
+            messages[..count].iter().zip(slots).zip(bytes.chunks_mut(SLOT))
         {
-            let (from, bytes) = (slot.from.get(), &bytes[..message.msg_len as usize]);
+            let (from, bytes) = (slot.from.get(), &mut bytes[..message.msg_len as usize]);
             let (mut segment, mut class) = (0, 0);
             let written = message.msg_hdr.msg_controllen.div_ceil(size_of::<Control<c_int>>() as _);
             for Control { header, data } in slot.controls.iter().take(written as _) {
@@ -101,7 +104,7 @@ impl UdpSocket {
                 }
             }
             if segment > 0 {
-                bytes.chunks(segment as usize).for_each(|one| deliver(from, one, class));
+                bytes.chunks_mut(segment as usize).for_each(|one| deliver(from, one, class));
             } else {
                 deliver(from, bytes, class);
             }
@@ -136,6 +139,7 @@ impl UdpSocket {
         Some(Report {
             to: to.get(),
             errno: Errno::from_raw_os_error(error.ee_errno.clamp(1, 4095) as i32),
+            mtu: error.ee_info as usize,
             remote: matches!(error.ee_origin, libc::SO_EE_ORIGIN_ICMP | libc::SO_EE_ORIGIN_ICMP6),
             quote: &room[..quoted],
         })

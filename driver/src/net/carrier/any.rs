@@ -90,6 +90,11 @@ impl Carrier for AnyCarrier {
     }
 
     #[inline]
+    fn lend(&mut self, to: Locator, len: usize) -> Option<&mut [u8]> {
+        either!(&mut self.0, carrier => carrier.lend(to, len))
+    }
+
+    #[inline]
     fn send(&mut self, batch: &[Datagram<'_>]) -> usize {
         either!(&mut self.0, carrier => carrier.send(batch))
     }

@@ -1,9 +1,11 @@
 //! News of destinations that waits for the next receive, and the flag that tells a sleeper of it.
 
+use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use tagwire_os::Event;
 
+use super::headers::{least_mtu, overhead};
 use super::{Arrival, MAX_QUOTE};
 use crate::{Locator, OsError};
 
@@ -16,7 +18,15 @@ const MAX_HINTS_EACH: usize = 8;
 pub enum Fate {
     Refused,
     Unreachable,
-    Narrowed,
+    /// With the longest payload that would have passed.
+    Narrowed(usize),
+}
+
+impl Fate {
+    /// A router on the way to `to` takes no IP packet longer than `mtu`.
+    pub fn too_long(to: IpAddr, mtu: usize) -> Self {
+        Self::Narrowed(mtu.max(least_mtu(to)) - overhead(to))
+    }
 }
 
 /// A bounded list without repeats. One that does not fit is lost, as a hint may be.
@@ -46,7 +56,7 @@ impl Hints {
                 deliver(match fate {
                     Fate::Refused => Arrival::Refused(to, &quote),
                     Fate::Unreachable => Arrival::Unreachable(to, &quote),
-                    Fate::Narrowed => Arrival::Narrowed(to, &quote),
+                    Fate::Narrowed(longest) => Arrival::Narrowed(to, &quote, longest),
                 });
             }
         }

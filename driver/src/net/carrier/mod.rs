@@ -60,16 +60,17 @@ impl Ecn {
 /// All but a payload are hints, which may be late, missing or forged. Each has the destination of
 /// a payload of ours, and as much of that payload's start as was quoted: at most [`MAX_QUOTE`]
 /// bytes, and from some routers none. A hint of the carrier's own quotes the payload too.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq)]
 pub enum Arrival<'a> {
-    /// A payload from this sender. Nothing else can write it.
-    Payload(Locator, &'a [u8], Ecn),
+    /// A payload from this sender. It is decrypted in place, so nothing else may write it.
+    Payload(Locator, &'a mut [u8], Ecn),
     /// This destination's host answered that nothing has the port.
     Refused(Locator, &'a [u8]),
     /// No route or neighbour leads to this destination's host, for now.
     Unreachable(Locator, &'a [u8]),
-    /// [`Carrier::max_payload`] toward this destination's host has shrunk.
-    Narrowed(Locator, &'a [u8]),
+    /// The path to this destination's host takes no payload longer than this. The carrier does not
+    /// act on that, as only the transport can tell whether the quote is genuine.
+    Narrowed(Locator, &'a [u8], usize),
 }
 
 /// One UDP port on one device. No call blocks.
@@ -77,16 +78,26 @@ pub trait Carrier: Send {
     /// The address and port that peers send to.
     fn local(&self) -> Locator;
 
-    /// The longest payload that reaches `peer` in one piece, as far as this side knows. The
-    /// peer's own device may take less. It can cost system calls: ask once for each link.
+    /// The longest payload that this device and its route to `peer` take. The rest of the path
+    /// may take less. It can cost system calls: ask once for each link.
     fn max_payload(&mut self, peer: IpAddr) -> usize;
 
     /// About how many payload bytes can wait to be received before more are dropped, if they
     /// come in payloads of the longest size.
     fn backlog(&self) -> usize;
 
-    /// Sends from the front of `batch`, and returns how many were taken. The rest found the
-    /// device full: offer them again later. One that can never be sent counts as taken, and lost.
+    /// A transmit token: room for one payload of `len` bytes in the device's own memory, which
+    /// spares a copy. Fill all of it. It leaves with the next [`send`](Self::send).
+    ///
+    /// With `None`, pass the payload to `send` instead.
+    #[inline]
+    fn lend(&mut self, _to: Locator, _len: usize) -> Option<&mut [u8]> {
+        None
+    }
+
+    /// Sends all that was [lent](Self::lend), and then from the front of `batch`, which may be
+    /// empty. Returns how many of `batch` were taken. The rest found the device full: offer them
+    /// again later. One that can never be sent counts as taken, and lost.
     ///
     /// A run of equal sizes to one destination, of which the last may be shorter, is cheapest.
     fn send(&mut self, batch: &[Datagram<'_>]) -> usize;

@@ -5,11 +5,11 @@
 //! is no longer than the `Hello`.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::net::IpAddr;
 
 use zerocopy::FromBytes;
 use zerocopy::little_endian::U64;
 
+use super::batch::Outlet;
 use super::connection::{Connection, Phase};
 use super::credentials::name;
 use super::handshake::agree;
@@ -157,12 +157,12 @@ impl Engine {
 
     /// Answers the `Hello`s that wait, as far as the batch has room.
     #[cold]
-    pub(super) fn answer_calls(&mut self, now: Nanos, measure: &mut dyn FnMut(IpAddr) -> usize) {
+    pub(super) fn answer_calls(&mut self, now: Nanos, outlet: &mut dyn Outlet) {
         while self.batch.has_room(MIN_PAYLOAD) {
             let Some((from, token, body)) = self.answers.waiting.pop_front() else {
                 return self.answers.waiting.shrink_to_fit();
             };
-            if self.answer(from, token, &body, now, measure).is_none() {
+            if self.answer(from, token, &body, now, outlet).is_none() {
                 self.stats.dropped_corrupt += 1;
             }
         }
@@ -175,7 +175,7 @@ impl Engine {
         token: u64,
         body: &[u8],
         now: Nanos,
-        measure: &mut dyn FnMut(IpAddr) -> usize,
+        outlet: &mut dyn Outlet,
     ) -> Option<()> {
         let (cookie, message) = U64::read_from_prefix(body).ok()?;
         if let Some(answer) = self.answers.given.get_mut(&token) {
@@ -210,7 +210,7 @@ impl Engine {
             return Some(());
         }
         self.calls = self.calls.max(theirs.order.get());
-        let max_packet = measure(from.ip()).clamp(MIN_PAYLOAD, MAX_PAYLOAD);
+        let max_packet = outlet.max_payload(from.ip()).clamp(MIN_PAYLOAD, MAX_PAYLOAD);
         let ours = self.credentials.token();
         let message = handshake.write(&self.terms(ours, 0, 0, max_packet))?;
         let welcome =

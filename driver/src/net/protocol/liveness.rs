@@ -4,6 +4,7 @@ use super::connection::{Connection, Doubt, Phase};
 use super::{ACK_DELAY, Engine, MICROSECOND, NEVER, Nanos};
 use crate::Locator;
 use crate::context::{Cause, Link};
+use crate::net::carrier::MIN_PAYLOAD;
 
 /// The longest time between two looks at the quiet links.
 const CENSUS: Nanos = 750_000 * MICROSECOND;
@@ -163,11 +164,11 @@ impl Engine {
         }
     }
 
-    /// The path to this host takes shorter packets than it did.
-    pub fn on_narrowed(&mut self, host: Locator) {
+    /// The path to this host takes no packet that is longer than `longest`.
+    pub fn on_narrowed(&mut self, host: Locator, longest: usize, now: Nanos) {
         let ports = host.with_port(0)..=host.with_port(u16::MAX);
         for link in self.table.within(ports).collect::<Vec<_>>() {
-            self.table[link].measured = false;
+            self.table[link].narrow(longest.max(MIN_PAYLOAD), now);
             self.table.make_ready(link);
         }
     }

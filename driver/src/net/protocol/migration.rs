@@ -3,6 +3,7 @@
 //! A packet from a new port may be a copy that somebody has raced. So both ports are pinged, and
 //! the old one is kept until the peer shows that it hears us at the new.
 
+use super::batch::NoOutlet;
 use super::sequence::Sequence;
 use super::wire::{self, Contents};
 use super::{Engine, Nanos};
@@ -28,7 +29,11 @@ impl Engine {
             log!(debug, peer = %connection.peer, %from, "a peer's port changed");
             let port = former.map_or(to.port(), |former| former.port);
             (connection.session.to, connection.owed.ping) = (to.with_port(port), true);
-            connection.write_ack(&mut self.batch, self.credit.grant(connection.max_packet), now);
+            connection.write_ack(
+                (&mut self.batch, &mut NoOutlet),
+                self.credit.grant(connection.max_packet),
+                now,
+            );
             connection.session.former = Some(FormerPort { port, ping: connection.serial });
             (connection.session.to, connection.owed.ping) = (from, true);
         } else if let Some(FormerPort { ping, .. }) = former

@@ -41,6 +41,7 @@ use std::collections::VecDeque;
 
 use self::answers::Answers;
 use self::batch::Batch;
+pub use self::batch::{NoOutlet, Outlet};
 use self::closing::Goodbye;
 use self::connection::News;
 use self::credentials::Credentials;
@@ -92,8 +93,6 @@ pub struct Engine {
     /// The latest order of a call that has been answered.
     calls: u64,
     timeout: Nanos,
-    /// Where a packet is decrypted.
-    scratch: Vec<u8>,
     last_ticket: u64,
 }
 
@@ -128,7 +127,6 @@ impl Engine {
             answers: Answers::default(),
             calls: 0,
             timeout,
-            scratch: Vec::new(),
             last_ticket: 0,
         }
     }

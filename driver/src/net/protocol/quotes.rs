@@ -86,6 +86,8 @@ impl Engine {
 
     /// The same for word that a packet was too long. Shorter ones may have been answered since.
     pub fn too_long(&mut self, to: Locator, quoted: &[u8]) -> Option<Locator> {
+        // Every path takes a `Hello`.
+        Envelope::ref_from_prefix(quoted).ok().filter(|(it, _)| !it.prefix.is(Kind::Hello))?;
         self.sender_of(to, quoted, |it, quote| it.session.has_recently_sent(quote))
     }
 }

@@ -30,20 +30,24 @@ pub enum Postponed {
 impl Engine {
     /// Takes in one packet, and delivers what it completes.
     #[inline]
-    pub fn receive(&mut self, from: Locator, bytes: &[u8], now: Nanos, events: &mut impl Events) {
+    pub fn receive(
+        &mut self,
+        from: Locator,
+        bytes: &mut [u8],
+        now: Nanos,
+        events: &mut impl Events,
+    ) {
         let envelope = match wire::parse(bytes) {
             Ok(Packet::Sealed(envelope)) => envelope,
             Ok(packet) => return self.on_unsealed(from, (packet, bytes), now, events),
             Err(malformed) => return self.on_malformed(from, malformed),
         };
         let Some(link) = self.table.by_stamp(envelope.prefix.token.get()) else {
-            return self.on_unknown_stamp(from, (envelope, bytes), now, events);
+            return self.on_unknown_stamp(from, (*envelope, bytes), now, events);
         };
-        let mut scratch = std::mem::take(&mut self.scratch);
-        if let Some(opened) = self.open(link, from, (bytes, &mut scratch), now) {
-            self.on_opened(link, opened, now, events);
+        if self.open(link, from, bytes, now) {
+            self.on_opened(link, bytes, now, events);
         }
-        self.scratch = scratch;
     }
 
     /// Takes in only what a packet says about our own, which needs no handler. If there is more to
@@ -51,7 +55,7 @@ impl Engine {
     pub fn receive_status(
         &mut self,
         from: Locator,
-        bytes: &[u8],
+        bytes: &mut [u8],
         now: Nanos,
         later: &mut Copies<Postponed>,
     ) {
@@ -60,14 +64,10 @@ impl Engine {
             _ => None,
         };
         let Some(link) = known else { return later.push(Postponed::Unread(from), bytes) };
-        let (stamp, mut scratch) =
-            (self.table[link].session.stamp_in, std::mem::take(&mut self.scratch));
-        if let Some(opened) = self.open(link, from, (bytes, &mut scratch), now)
-            && !self.take_status(link, opened, now)
-        {
-            later.push(Postponed::Opened(stamp), opened);
+        let stamp = self.table[link].session.stamp_in;
+        if self.open(link, from, bytes, now) && !self.take_status(link, bytes, now) {
+            later.push(Postponed::Opened(stamp), bytes);
         }
-        self.scratch = scratch;
     }
 
     /// Tells whether the status was all of the packet.
@@ -83,7 +83,13 @@ impl Engine {
     }
 
     /// Takes in a packet that [`receive_status`](Self::receive_status) has put off.
-    pub fn resume(&mut self, state: Postponed, bytes: &[u8], now: Nanos, events: &mut impl Events) {
+    pub fn resume(
+        &mut self,
+        state: Postponed,
+        bytes: &mut [u8],
+        now: Nanos,
+        events: &mut impl Events,
+    ) {
         match state {
             Postponed::Unread(from) => self.receive(from, bytes, now, events),
             Postponed::Opened(stamp) => {
@@ -94,27 +100,20 @@ impl Engine {
         }
     }
 
-    /// Gives a packet back decrypted, if it is the peer's and has not come before.
+    /// Decrypts a packet, and tells whether it is the peer's and has not come before.
     #[inline]
-    fn open<'a>(
-        &mut self,
-        link: Link,
-        from: Locator,
-        (bytes, scratch): (&'a [u8], &'a mut Vec<u8>),
-        now: Nanos,
-    ) -> Option<&'a [u8]> {
+    fn open(&mut self, link: Link, from: Locator, bytes: &mut [u8], now: Nanos) -> bool {
         let session = &mut self.table[link].session;
         let has_moved = from != session.to || session.former.is_some();
         if has_moved && from.ip() != session.to.ip() {
             self.stats.dropped_foreign += 1;
-            return None;
+            return false;
         }
-        let (opened, is_newest) =
-            session.open(bytes, scratch).map_err(|reason| self.on_rejected(reason)).ok()?;
-        if has_moved && is_newest {
-            self.follow(link, from, opened, now);
+        let opened = session.open(bytes).map_err(|reason| self.on_rejected(reason));
+        if has_moved && opened == Ok(true) {
+            self.follow(link, from, bytes, now);
         }
-        Some(opened)
+        opened.is_ok()
     }
 
     #[cold]
@@ -158,24 +157,24 @@ impl Engine {
     fn on_unknown_stamp(
         &mut self,
         from: Locator,
-        (envelope, bytes): (&Envelope, &[u8]),
+        (envelope, bytes): (Envelope, &mut [u8]),
         now: Nanos,
         events: &mut impl Events,
     ) {
-        let (stamp, mut scratch) = (envelope.prefix.token.get(), Vec::new());
+        let stamp = envelope.prefix.token.get();
         let Some((session, is_its_source)) = self.answers.session(stamp, from) else {
-            return self.reset(from, envelope, bytes.len(), now);
+            return self.reset(from, &envelope, bytes.len(), now);
         };
         // Before opening, which would use up the number of the packet that this one copies.
         if !is_its_source {
             return self.stats.dropped_foreign += 1;
         }
-        match session.open(bytes, &mut scratch) {
+        match session.open(bytes) {
             Err(reason) => self.on_rejected(reason),
             Ok(_) if envelope.prefix.is(Kind::Goodbye) => self.answers.forget(stamp),
-            Ok((opened, _)) => {
+            Ok(_) => {
                 if let Some(link) = self.confirm(from, stamp, now, events) {
-                    self.on_opened(link, opened, now, events);
+                    self.on_opened(link, bytes, now, events);
                 }
             }
         }

@@ -4,6 +4,7 @@
 //! payload may run on into the next packet.
 
 use crate::context::{Events, Header, Link, MAX_EAGER};
+use crate::net::put;
 
 use super::Violation;
 
@@ -13,20 +14,22 @@ pub const MAX_LEAD: usize = 4 + size_of::<Header>();
 /// The lead holds the payload's length below this bit, and a bit for each word from it on.
 const WORDS_SHIFT: usize = 24;
 
-/// Appends what goes ahead of a payload of `len` bytes.
+/// The length of what goes ahead of a payload.
 #[inline(always)]
-pub fn write_lead(packet: &mut Vec<u8>, header: &Header, len: usize) {
-    let start = packet.len();
-    packet.extend_from_slice(&[0; MAX_LEAD]);
-    let record = &mut packet[start..start + MAX_LEAD];
-    let (mut lead, mut end) = (len as u32, 4);
-    for (index, &word) in header.iter().enumerate() {
-        record[end..end + 8].copy_from_slice(&word.to_le_bytes());
-        lead |= u32::from(word != 0) << (WORDS_SHIFT + index);
-        end += 8 * usize::from(word != 0);
+pub fn lead_len(header: &Header) -> usize {
+    4 + header.iter().map(|&word| 8 * usize::from(word != 0)).sum::<usize>()
+}
+
+/// Writes what goes ahead of a payload of `len` bytes, and returns the rest of `room`.
+#[inline(always)]
+pub fn write_lead<'a>(room: &'a mut [u8], header: &Header, len: usize) -> &'a mut [u8] {
+    let ((first, mut rest), mut lead) = (room.split_at_mut(4), len as u32);
+    for (index, word) in header.iter().enumerate().filter(|&(_, &word)| word != 0) {
+        rest = put(rest, &word.to_le_bytes());
+        lead |= 1 << (WORDS_SHIFT + index);
     }
-    record[..4].copy_from_slice(&lead.to_le_bytes());
-    packet.truncate(start + end);
+    first.copy_from_slice(&lead.to_le_bytes());
+    rest
 }
 
 /// Turns the packets of one link, in order, back into messages.

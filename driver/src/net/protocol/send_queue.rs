@@ -9,6 +9,7 @@ use super::pool::PacketPool;
 use super::records::{self, MAX_LEAD};
 use super::wire::{Kind, Placement, flag};
 use crate::context::{Events, Header, Link, Ticket};
+use crate::net::put;
 use crate::{Loan, View};
 
 /// Bytes of messages, queued or unacknowledged, beyond which a link takes no more.
@@ -133,7 +134,9 @@ impl SendQueue {
             _ => self.queue.push_back_mut(pool.take(limit)),
         };
         let start = body.len();
-        records::write_lead(body, header, payload.len());
+        body.extend_from_slice(&[0; MAX_LEAD]);
+        let unused = records::write_lead(&mut body[start..], header, payload.len()).len();
+        body.truncate(start + MAX_LEAD - unused);
         self.queued_bytes += body.len() - start + payload.len();
         let mut rest = payload;
         loop {
@@ -214,25 +217,37 @@ impl SendQueue {
         Cargo::Bulk { transfer, offset, len: left.min(limit) as u16, last }
     }
 
-    /// Appends the body of the packet that carries `cargo`.
+    /// The length of the body that carries `cargo` now. A withdrawn transfer's has no data.
     #[inline]
-    pub fn write(&self, cargo: &Cargo, packet: &mut Vec<u8>) {
+    pub fn body_len(&self, cargo: &Cargo) -> usize {
         match *cargo {
-            Cargo::Messages(ref body) => packet.extend_from_slice(body),
+            Cargo::Bulk { transfer, .. } if self.transfer(transfer).source.is_none() => {
+                size_of::<Placement>()
+            }
+            _ => cargo.len(),
+        }
+    }
+
+    /// Fills a body of that length.
+    #[inline]
+    pub fn write(&self, cargo: &Cargo, body: &mut [u8]) {
+        match *cargo {
+            Cargo::Messages(ref bytes) => body.copy_from_slice(bytes),
             Cargo::Bulk { transfer, offset, len, .. } => {
-                let Transfer { ticket, source, .. } =
-                    &self.transfers[transfer.wrapping_sub(self.first) as usize];
+                let Transfer { ticket, source, .. } = self.transfer(transfer);
                 let place = Placement { ticket: (*ticket).into(), offset: (offset as u64).into() };
-                packet.extend_from_slice(place.as_bytes());
-                if let Some(bytes) =
-                    source.as_ref().and_then(|all| all.view().get(offset, len.into()))
-                {
-                    bytes.append_to(packet);
+                let room = put(body, place.as_bytes());
+                if let Some(all) = source {
+                    all.view().get(offset, len.into()).expect("it was cut from this").copy_to(room);
                 }
             }
-            Cargo::Probe(_) => packet.resize(packet.len() + cargo.len(), 0),
-            Cargo::Close => {}
+            Cargo::Probe(_) | Cargo::Close => body.fill(0),
         }
+    }
+
+    #[inline]
+    fn transfer(&self, number: u32) -> &Transfer {
+        &self.transfers[number.wrapping_sub(self.first) as usize]
     }
 
     /// The peer has this packet, and all before it.

@@ -118,35 +118,26 @@ impl Session {
         self.tags[number as usize % TAGS] = envelope.quote().tag.get();
     }
 
-    /// Checks and decrypts a packet, and uses up its number. Gives it back, perhaps in `scratch`,
-    /// and tells whether it is the newest so far.
+    /// Checks a packet, decrypts it in place and uses up its number. Tells whether it is the newest
+    /// so far. A packet that is rejected is left unfit for use.
     #[inline]
-    pub fn open<'a>(
-        &mut self,
-        packet: &'a [u8],
-        scratch: &'a mut Vec<u8>,
-    ) -> Result<(&'a [u8], bool), Rejected> {
-        let (envelope, body) = Envelope::ref_from_prefix(packet).or(Err(Rejected::Changed))?;
-        let number = self.window.widen(envelope.prefix.check.get());
+    pub fn open(&mut self, packet: &mut [u8]) -> Result<bool, Rejected> {
+        let (envelope, body) = Envelope::mut_from_prefix(packet).or(Err(Rejected::Changed))?;
+        let Envelope { prefix, tag } = &*envelope;
+        let number = self.window.widen(prefix.check.get());
         if !self.window.is_new(number) {
             return Err(Rejected::Replayed);
         }
-        let opened = match &mut self.keys {
-            Keys::On { receiving, .. } => {
-                scratch.clear();
-                scratch.extend_from_slice(packet);
-                let body = &mut scratch[size_of::<Envelope>()..];
-                let header = envelope.prefix.as_bytes();
-                receiving.open(number, header, envelope.tag, body).then_some(&scratch[..])
-            }
-            Keys::Off => {
-                (envelope.tag == wire::plain_tag(&envelope.prefix, body)).then_some(packet)
-            }
-            Keys::Pending => None,
+        let is_genuine = match &mut self.keys {
+            Keys::On { receiving, .. } => receiving.open(number, prefix.as_bytes(), *tag, body),
+            Keys::Off => *tag == wire::plain_tag(prefix, body),
+            Keys::Pending => false,
         };
-        let opened = opened.ok_or(Rejected::Changed)?;
+        if !is_genuine {
+            return Err(Rejected::Changed);
+        }
         self.unanswered = self.next;
-        Ok((opened, self.window.accept(number)))
+        Ok(self.window.accept(number))
     }
 
     /// How many packets have followed the quoted one, unless it is known not to be ours.

@@ -4,11 +4,9 @@
 //! at most one poll in between. Then it is held for company: until enough has gathered, or a
 //! poll finds that no more came since the one before, or [`HOLD`] has passed.
 
-use std::net::IpAddr;
-
 use zerocopy::IntoBytes;
 
-use super::batch::Batch;
+use super::batch::{Batch, Outlet};
 use super::connection::{Connection, Doubt, Owed, Phase};
 use super::sequence::Sequence;
 use super::wire::{Kind, LINK_HEADER, Status, flag};
@@ -16,6 +14,7 @@ use super::{Engine, MICROSECOND, Nanos, records};
 use crate::View;
 use crate::context::{Full, Header, Link};
 use crate::net::carrier::MIN_PAYLOAD;
+use crate::net::put;
 
 /// The longest that polls leave a message held, and the longest pause within a burst.
 const HOLD: Nanos = 25 * MICROSECOND;
@@ -42,7 +41,13 @@ impl Engine {
     /// Then send the batch and call [`keep_lone`](Self::keep_lone): its books can wait until
     /// it has left.
     #[inline(always)]
-    pub fn write_lone(&mut self, link: Link, header: &Header, payload: View<'_>) -> bool {
+    pub fn write_lone(
+        &mut self,
+        link: Link,
+        header: &Header,
+        payload: View<'_>,
+        outlet: &mut dyn Outlet,
+    ) -> bool {
         let Some(connection) = self.table.up(link) else { return false };
         let Some(sequence) = connection.flight.next_if_alone() else { return false };
         if payload.len() > LONE_BYTES || !connection.is_clear() || !self.batch.is_empty() {
@@ -50,10 +55,11 @@ impl Engine {
         }
         let (mut status, flags) = connection.status(self.credit.grant(connection.max_packet));
         status.sequence = sequence.0.into();
-        self.batch.push(&mut connection.session, (Kind::Messages, flags), usize::MAX, |packet| {
-            packet.extend_from_slice(status.as_bytes());
-            records::write_lead(packet, header, payload.len());
-            payload.append_to(packet);
+        let len = size_of::<Status>() + records::lead_len(header) + payload.len();
+        let way = (&mut connection.session, outlet);
+        self.batch.push(way, (Kind::Messages, flags), (len, usize::MAX), |room| {
+            let room = put(room, status.as_bytes());
+            payload.copy_to(records::write_lead(room, header, payload.len()));
         });
         true
     }
@@ -78,6 +84,7 @@ impl Engine {
         header: &Header,
         payload: View<'_>,
         clock: impl FnOnce() -> Nanos,
+        outlet: &mut dyn Outlet,
     ) -> Result<Accepted, Full> {
         let connection = self.table.up(link).ok_or(Full)?;
         if connection.signal_unread || !connection.has_room(&self.send_pool) {
@@ -102,17 +109,16 @@ impl Engine {
             connection.held_until = now + HOLD;
             self.table.make_ready(link);
         } else {
-            self.transmit_link(link, now);
+            self.transmit_link(link, now, outlet);
         }
         Ok(Accepted::Moving(now))
     }
 
-    /// Fills the batch from the links that are ready, in turn. `measure` tells the longest
-    /// packet that reaches a host.
+    /// Fills the batch from the links that are ready, in turn.
     #[inline]
-    pub fn transmit(&mut self, now: Nanos, mut measure: impl FnMut(IpAddr) -> usize) {
+    pub fn transmit(&mut self, now: Nanos, outlet: &mut dyn Outlet) {
         if self.answers.has_waiting() {
-            self.answer_calls(now, &mut measure);
+            self.answer_calls(now, outlet);
         }
         for _ in 0..self.table.ready_count() {
             let Some(link) = self.table.pop_ready() else { return };
@@ -121,13 +127,13 @@ impl Engine {
                 continue;
             }
             if !std::mem::replace(&mut connection.measured, true) {
-                let path = measure(connection.peer.locator().ip()).max(MIN_PAYLOAD);
+                let path = outlet.max_payload(connection.peer.locator().ip()).max(MIN_PAYLOAD);
                 connection.narrow(path, now);
             }
             let held = now < connection.held_until && self.polls - connection.last_send <= 1;
             if held && !connection.has_duty(now) && !connection.send_queue.has_bulk() {
                 self.table.make_ready(link);
-            } else if !self.transmit_link(link, now) {
+            } else if !self.transmit_link(link, now, outlet) {
                 return;
             }
         }
@@ -140,7 +146,7 @@ impl Engine {
 
     /// Adds a link's packets to the batch, and tells whether there is room for more.
     #[inline]
-    fn transmit_link(&mut self, link: Link, now: Nanos) -> bool {
+    fn transmit_link(&mut self, link: Link, now: Nanos, outlet: &mut dyn Outlet) -> bool {
         self.table[link].mind_path(now);
         let (size, serial) = (self.table[link].max_packet, self.table[link].serial);
         let hello = self.table[link].owed.hello && self.batch.has_room(size);
@@ -152,11 +158,13 @@ impl Engine {
         while self.batch.has_room(size) {
             let ack_due = connection.owed.ack_at <= now;
             if connection.owed.ping || ack_due && connection.reassembly.has_gaps() {
-                connection.write_ack(&mut self.batch, credit, now);
-            } else if let Some(again) = connection.write_numbered(&mut self.batch, credit, now) {
+                connection.write_ack((&mut self.batch, outlet), credit, now);
+            } else if let Some(again) =
+                connection.write_numbered((&mut self.batch, outlet), credit, now)
+            {
                 self.stats.retransmitted += u64::from(again);
             } else if ack_due {
-                connection.write_ack(&mut self.batch, credit, now);
+                connection.write_ack((&mut self.batch, outlet), credit, now);
             } else {
                 break;
             }
@@ -182,7 +190,12 @@ impl Connection {
 
     /// Adds a numbered packet if one may go, and tells whether it has gone before.
     #[inline]
-    fn write_numbered(&mut self, batch: &mut Batch, credit: u16, now: Nanos) -> Option<bool> {
+    fn write_numbered(
+        &mut self,
+        (batch, outlet): (&mut Batch, &mut dyn Outlet),
+        credit: u16,
+        now: Nanos,
+    ) -> Option<bool> {
         let fresh = match self.flight.has_due() {
             true => None,
             false if self.send_queue.has_cargo() && self.flight.is_open() => {
@@ -199,24 +212,31 @@ impl Connection {
         let (kind, label) = launch.cargo.label();
         flags |= label | if launch.urgent { flag::URGENT } else { 0 };
         let limit = if launch.cargo.is_probe() { usize::MAX } else { self.max_packet };
-        batch.push(&mut self.session, (kind, flags), limit, |packet| {
-            packet.extend_from_slice(status.as_bytes());
-            self.send_queue.write(launch.cargo, packet);
+        let len = size_of::<Status>() + self.send_queue.body_len(launch.cargo);
+        batch.push((&mut self.session, outlet), (kind, flags), (len, limit), |room| {
+            self.send_queue.write(launch.cargo, put(room, status.as_bytes()));
         });
         Some(launch.again)
     }
 
     #[inline(never)]
-    pub(super) fn write_ack(&mut self, batch: &mut Batch, credit: u16, now: Nanos) {
+    pub(super) fn write_ack(
+        &mut self,
+        (batch, outlet): (&mut Batch, &mut dyn Outlet),
+        credit: u16,
+        now: Nanos,
+    ) {
         let ping = self.owed.ping;
         let (status, mut flags) = self.status(credit);
         if ping {
             flags |= flag::URGENT;
             (self.called_at, self.pinged_at) = (now, self.pinged_at.min(now));
         }
-        batch.push(&mut self.session, (Kind::Ack, flags), usize::MAX, |packet| {
-            packet.extend_from_slice(status.as_bytes());
-            self.reassembly.write_receipts(packet);
+        let mut list = Vec::new();
+        self.reassembly.write_receipts(&mut list);
+        let lengths = (size_of::<Status>() + list.len(), usize::MAX);
+        batch.push((&mut self.session, outlet), (Kind::Ack, flags), lengths, |room| {
+            put(room, status.as_bytes()).copy_from_slice(&list);
         });
         self.rest(now);
     }

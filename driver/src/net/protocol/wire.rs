@@ -50,7 +50,7 @@ pub mod flag {
 }
 
 /// The start of every packet, in every version.
-#[derive(Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct Prefix {
     /// The low bits of a sealed packet's number. In any other, the CRC-32C of the rest.
@@ -86,7 +86,7 @@ impl Prefix {
 }
 
 /// The start of a sealed packet. All that follows is encrypted.
-#[derive(Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct Envelope {
     pub prefix: Prefix,

@@ -30,20 +30,18 @@ pub struct Report<'a> {
     pub sender: Locator,
     pub to: Locator,
     pub fate: Fate,
-    /// With [`Fate::Narrowed`], what the path takes.
-    pub mtu: usize,
     /// The start of its payload.
     pub quote: &'a [u8],
 }
 
 impl<'a> Report<'a> {
     /// `quoted` starts with the datagram's UDP header.
-    pub fn new(fate: Fate, mtu: usize, [from, to]: [IpAddr; 2], quoted: &'a [u8]) -> Option<Self> {
+    pub fn new(fate: Fate, [from, to]: [IpAddr; 2], quoted: &'a [u8]) -> Option<Self> {
         let (udp, quote) = Udp::ref_from_prefix(quoted).ok()?;
         // Padding and extensions may follow a short datagram (RFC 4884).
         let len = usize::from(udp.len.get()).saturating_sub(size_of::<Udp>());
         let (sender, to) = (Locator::new(from, udp.from.get()), Locator::new(to, udp.to.get()));
-        Some(Self { sender, to, fate, mtu, quote: &quote[..len.min(quote.len())] })
+        Some(Self { sender, to, fate, quote: &quote[..len.min(quote.len())] })
     }
 }
 
@@ -56,13 +54,12 @@ pub fn parse(peer: Ipv4Addr, own: Ipv4Addr, bytes: &[u8]) -> Option<Message<'_>>
             return Some(Message::Echo(packet(own, peer, [ECHO_REPLY, 0, 0, 0, a, b, c, d], data)));
         }
         (UNREACHABLE, NO_PORT) => Fate::Refused,
-        (UNREACHABLE, TOO_LONG) => Fate::Narrowed,
+        (UNREACHABLE, TOO_LONG) => Fate::too_long(own.into(), u16::from_be_bytes([c, d]).into()),
         (UNREACHABLE | TIME_EXCEEDED, _) => Fate::Unreachable,
         _ => return None,
     };
     let (ip, quoted) = Ipv4::split(data).filter(|(ip, _)| ip.protocol == UDP)?;
-    let mtu = u16::from_be_bytes([c, d]).into();
-    Report::new(fate, mtu, [ip.from, ip.to].map(IpAddr::from), quoted).map(Message::Report)
+    Report::new(fate, [ip.from, ip.to].map(IpAddr::from), quoted).map(Message::Report)
 }
 
 /// The IP packet which says that nothing has the port of the `quoted` one.

@@ -76,7 +76,7 @@ pub fn parse<'a>(ip: &Ipv6, bytes: &'a [u8]) -> Option<Message<'a>> {
     }
     let mac = |given: Option<RawHardwareAddress>| Some(Mac(given?.as_bytes().try_into().ok()?));
     let parsed = Icmpv6Repr::parse(&from, &to, &message, &ChecksumCapabilities::default()).ok()?;
-    let (fate, mtu, header, data) = match parsed {
+    let (fate, header, data) = match parsed {
         Icmpv6Repr::EchoRequest { ident, seq_no, data } => {
             let reply = Icmpv6Repr::EchoReply { ident, seq_no, data };
             return Some(Message::Echo(packet(to, from, reply)));
@@ -103,15 +103,17 @@ pub fn parse<'a>(ip: &Ipv6, bytes: &'a [u8]) -> Option<Message<'a>> {
             reason: Icmpv6DstUnreachable::PortUnreachable,
             header,
             data,
-        } => (Fate::Refused, 0, header, data),
+        } => (Fate::Refused, header, data),
         Icmpv6Repr::DstUnreachable { header, data, .. }
         | Icmpv6Repr::TimeExceeded { header, data, .. }
-        | Icmpv6Repr::ParamProblem { header, data, .. } => (Fate::Unreachable, 0, header, data),
-        Icmpv6Repr::PktTooBig { mtu, header, data } => (Fate::Narrowed, mtu, header, data),
+        | Icmpv6Repr::ParamProblem { header, data, .. } => (Fate::Unreachable, header, data),
+        Icmpv6Repr::PktTooBig { mtu, header, data } => {
+            (Fate::too_long(header.dst_addr.into(), mtu as usize), header, data)
+        }
         _ => return None,
     };
     let ends = [header.src_addr, header.dst_addr].map(IpAddr::V6);
-    let report = Report::new(fate, mtu as usize, ends, data);
+    let report = Report::new(fate, ends, data);
     report.filter(|_| header.next_header == IpProtocol::Udp).map(Message::Report)
 }
 

@@ -16,6 +16,7 @@ use tagwire_os::Poller;
 
 use super::capture::Capture;
 use super::{Arrival, Carrier, Datagram};
+use crate::frame::Frame;
 use crate::host::{Host, InterfaceAddress, Obstacle, Record, Unavailable};
 use crate::{DeviceSpec, Error, Locator, Options};
 use port::ReceiveBatch;
@@ -49,6 +50,8 @@ pub struct EthernetCarrier {
     local: Locator,
     backlog: usize,
     batch: Box<ReceiveBatch>,
+    /// Frames that leave with the next send.
+    lent: Vec<Frame>,
     poller: Poller,
 }
 
@@ -65,7 +68,14 @@ impl EthernetCarrier {
         let poller = Poller::new()?;
         let lease = Lease::take(spec, prepare, |interface| interface.bind(port, &poller))?;
         let backlog = lease.with(|interface| interface.backlog());
-        Ok(Self { local: lease.local, backlog, lease, batch: Box::default(), poller })
+        Ok(Self {
+            local: lease.local,
+            backlog,
+            lease,
+            batch: Box::default(),
+            lent: Vec::new(),
+            poller,
+        })
     }
 
     /// A name, without a port, that leads to this very NIC.
@@ -105,8 +115,8 @@ impl Carrier for EthernetCarrier {
         self.local
     }
 
-    fn max_payload(&mut self, peer: IpAddr) -> usize {
-        self.lease.with(|interface| interface.max_payload(peer))
+    fn max_payload(&mut self, _: IpAddr) -> usize {
+        self.lease.with(|interface| interface.max_payload())
     }
 
     fn backlog(&self) -> usize {
@@ -114,9 +124,18 @@ impl Carrier for EthernetCarrier {
     }
 
     #[inline]
-    fn send(&mut self, batch: &[Datagram<'_>]) -> usize {
+    fn lend(&mut self, to: Locator, len: usize) -> Option<&mut [u8]> {
         let port = self.local.port();
-        self.lease.with(move |interface| interface.send(port, batch))
+        // It is filled with the lock released, so endpoints that share a NIC encrypt in parallel.
+        let frame = self.lent.push_mut(self.lease.with(move |it| it.lend(port, to, len))?);
+        let start = frame.len() - len;
+        Some(&mut frame[start..])
+    }
+
+    #[inline]
+    fn send(&mut self, batch: &[Datagram<'_>]) -> usize {
+        let (port, lent) = (self.local.port(), &mut self.lent);
+        self.lease.with(move |interface| interface.send(port, lent, batch))
     }
 
     #[inline]

@@ -43,8 +43,8 @@ impl ReceiveBatch {
         let DemuxQueue { payloads, hints } = &mut self.queue;
         let count = payloads.len() + self.frames.len();
         payloads.drain(|(from, ecn), payload| deliver(Arrival::Payload(from, payload, ecn)));
-        for ((from, ecn), place, frame) in &self.frames {
-            deliver(Arrival::Payload(*from, &frame[place.clone()], *ecn));
+        for ((from, ecn), place, frame) in &mut self.frames {
+            deliver(Arrival::Payload(*from, &mut frame[place.clone()], *ecn));
         }
         // What a peer sent before it closed comes ahead of the refusals that followed.
         count + hints.deliver(deliver)

@@ -1,8 +1,6 @@
 //! Our address, and the way to everyone else's.
 
-use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
-use std::time::{Duration, Instant};
 
 use crate::frame::Mac;
 use crate::host::InterfaceAddress;
@@ -10,11 +8,6 @@ use crate::{Error, Options, values};
 
 /// RFC 2544 sets 198.18.0.0/15 aside for test benches, so no real peer is in it.
 const EMULATED_NETWORK: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 0);
-
-const MAX_NARROW_PATHS: usize = 4096;
-
-/// How long a router's word on a path's MTU counts (RFC 1191).
-const NARROW_FOR: Duration = Duration::from_secs(600);
 
 /// The options `ip=`, `gateway=` and `vlan=`.
 #[derive(Clone, Copy, Debug)]
@@ -38,8 +31,6 @@ impl Addressing {
 pub struct Routes {
     pub own: InterfaceAddress,
     gateway: Option<IpAddr>,
-    /// The paths that routers have called narrow: their MTUs, and since when.
-    narrow: BTreeMap<IpAddr, (usize, Instant)>,
 }
 
 impl Routes {
@@ -50,7 +41,7 @@ impl Routes {
             .or(InterfaceAddress::new(emulated.into(), 16))
             .expect("a host can have that address");
         gateway.map_or(Ok(()), |gateway| own.check_gateway(gateway))?;
-        Ok(Self { own, gateway, narrow: BTreeMap::new() })
+        Ok(Self { own, gateway })
     }
 
     /// The neighbour that takes packets for `ip`.
@@ -60,19 +51,6 @@ impl Routes {
             Some(ip)
         } else {
             self.gateway.filter(|_| self.own.is_peer(ip))
-        }
-    }
-
-    pub fn path_mtu(&self, ip: IpAddr) -> Option<usize> {
-        self.narrow.get(&ip).filter(|(_, since)| since.elapsed() < NARROW_FOR).map(|&(mtu, _)| mtu)
-    }
-
-    pub fn narrow(&mut self, ip: IpAddr, mtu: usize) {
-        if self.path_mtu(ip).is_none_or(|known| mtu < known) {
-            if self.narrow.len() == MAX_NARROW_PATHS {
-                self.narrow.pop_first();
-            }
-            self.narrow.insert(ip, (mtu, Instant::now()));
         }
     }
 }

@@ -159,13 +159,37 @@ fn a_gateway_carries_the_rest_and_its_reports_are_heeded() {
         ([3, 3, 0, 0, 0, 0, 0, 0], Fate::Refused),
         ([3, 1, 0, 0, 0, 0, 0, 0], Fate::Unreachable),
         ([11, 0, 0, 0, 0, 0, 0, 0], Fate::Unreachable),
-        ([3, 4, 0, 0, 0, 0, 4, 0], Fate::Narrowed),
+        ([3, 4, 0, 0, 0, 0, 4, 0], Fate::Narrowed(1024 - 28)),
+        ([3, 4, 0, 0, 0, 0, 0, 9], Fate::Narrowed(576 - 28)),
     ] {
         bench.inject(&ipv4(true, 1, &sealed([&head, &sent[14..47]].concat(), 2)));
         assert_eq!(bench.next_arrival(), [hint(fate, FAR, b"hello")]);
     }
-    assert_eq!(bench.carrier.max_payload(FAR.ip()), 1024 - 28);
-    assert_eq!(bench.carrier.max_payload(PEER.ip()), 1472);
+    assert_eq!(bench.carrier.max_payload(FAR.ip()), 1472, "a report may be forged");
+}
+
+#[test]
+fn lent_frames_leave_in_order_and_never_overfill_the_ring() {
+    for [one, other] in [["192.0.2.1/24", "192.0.2.2/24"], ["2001:db8::1/64", "2001:db8::2/64"]] {
+        let wire = format!("emu-eth,offload=off,wire={}", tagwire_os::random().unwrap());
+        let [mut a, mut b] = [one, other].map(|ip| open(&format!("{wire},ip={ip}")));
+        let (to, longest) = (b.local(), a.max_payload(b.local().ip()));
+        assert!(a.lend(to, 9).is_none(), "its neighbour is unknown");
+        deliver(&mut a, &mut b, &[9]);
+        assert!(a.lend(to, longest + 1).is_none() && a.lend(a.local(), 9).is_none());
+        let mut payloads = Vec::new();
+        while let Some(room) = a.lend(to, 1 + payloads.len() % 100) {
+            room.copy_from_slice(payloads.push_mut(pattern(payloads.len(), room.len())));
+        }
+        assert!(payloads.len() >= 64 && poll(&mut b).is_empty());
+        let mut last = &[datagram(to, b"last")][..];
+        payloads.push(b"last".to_vec());
+        let seen = gather(payloads.len(), || {
+            last = &last[a.send(last)..];
+            poll(&mut b)
+        });
+        assert!(payloads.into_iter().map(|it| Seen::Payload(a.local(), it)).eq(seen));
+    }
 }
 
 #[test]

@@ -48,7 +48,9 @@ fn poll(carrier: &mut impl Carrier) -> Vec<Seen> {
             Arrival::Payload(from, payload, _) => Seen::Payload(from, payload.to_vec()),
             Arrival::Refused(to, quote) => Seen::Hint(Fate::Refused, to, quote.to_vec()),
             Arrival::Unreachable(to, quote) => Seen::Hint(Fate::Unreachable, to, quote.to_vec()),
-            Arrival::Narrowed(to, quote) => Seen::Hint(Fate::Narrowed, to, quote.to_vec()),
+            Arrival::Narrowed(to, quote, longest) => {
+                Seen::Hint(Fate::Narrowed(longest), to, quote.to_vec())
+            }
         });
     });
     assert_eq!(count.unwrap(), seen.len());

@@ -190,7 +190,8 @@ impl UdpCarrier {
                 self.hint(Fate::Unreachable, first.to, first.payload);
             }
             Errno::MSGSIZE if first.payload.len() <= MAX_PAYLOAD => {
-                self.hint(Fate::Narrowed, first.to, first.payload);
+                let longest = self.max_payload(first.to.ip());
+                self.hint(Fate::Narrowed(longest), first.to, first.payload);
             }
             // Such as a firewall's verdict or a full queue (`ENOBUFS`): loss like any other. It may
             // be this destination's alone, so a retry would hold up the rest.
@@ -211,7 +212,7 @@ impl UdpCarrier {
             };
             let fate = match report.errno {
                 Errno::CONNREFUSED => Fate::Refused,
-                Errno::MSGSIZE => Fate::Narrowed,
+                Errno::MSGSIZE => Fate::too_long(report.to.ip(), report.mtu),
                 _ => Fate::Unreachable,
             };
             // The send that fails on this host gives its own hint, and has the payload to quote.
@@ -282,9 +283,9 @@ impl Carrier for UdpCarrier {
                 self.socket.receive(&mut self.buffers, self.bursting, |from, payload, class| {
                     let from = from.into();
                     self.capture.datagram(from, local, payload);
-                    deliver(Arrival::Payload(from, payload, Ecn::of(class)));
                     count += 1;
                     longest = longest.max(payload.len());
+                    deliver(Arrival::Payload(from, payload, Ecn::of(class)));
                 });
             self.bursting = received.is_ok() && longest < LARGE;
             match received {

@@ -8,8 +8,7 @@ use crate::net::carrier::ethernet::arp::{Arp, Operation};
 use crate::net::carrier::ethernet::icmp::{self, Report};
 use crate::net::carrier::ethernet::icmpv6::{self, ALL_NODES, Message, Mld, solicited_nodes};
 use crate::net::carrier::ethernet::neighbours::Claim;
-use crate::net::carrier::headers::{ARP, IPV4, IPV6, Ipv6, least_mtu};
-use crate::net::carrier::hints::Fate;
+use crate::net::carrier::headers::{ARP, IPV4, IPV6, Ipv6};
 
 /// The most pings, refusals and queries that we answer in one tick of the clock, which is a few
 /// milliseconds.
@@ -142,11 +141,8 @@ impl Interface {
         }
     }
 
-    fn on_report(&mut self, Report { sender, to, fate, mtu, quote }: Report<'_>) {
+    fn on_report(&mut self, Report { sender, to, fate, quote }: Report<'_>) {
         if sender.ip() == self.routes.own.ip() && self.ports.contains_key(&sender.port()) {
-            if fate == Fate::Narrowed {
-                self.routes.narrow(to.ip(), mtu.max(least_mtu(sender.ip())));
-            }
             self.hint(sender.port(), fate, to, quote);
         }
     }

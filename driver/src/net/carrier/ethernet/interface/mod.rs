@@ -42,6 +42,8 @@ pub struct Interface {
     /// Frames on their way in and out. Both are empty between calls.
     inbound: Vec<Frame>,
     outbound: Vec<Frame>,
+    /// How many frames are lent out. The transmit ring keeps room for them.
+    lent: usize,
     /// A tick of the clock, and how many answers were due in it.
     answers: (Duration, u32),
     has_warned_of_twin: bool,
@@ -93,6 +95,7 @@ impl Interface {
             next_retry: Duration::ZERO,
             inbound: Vec::new(),
             outbound: Vec::new(),
+            lent: 0,
             answers: Default::default(),
             has_warned_of_twin: false,
             capture,
@@ -126,18 +129,14 @@ impl Interface {
         self.ports.remove(&port);
     }
 
-    pub fn max_payload(&self, peer: IpAddr) -> usize {
-        self.routes.path_mtu(peer).unwrap_or(usize::MAX).min(self.nic.mtu()) - self.overhead()
-    }
-
     #[inline]
-    fn overhead(&self) -> usize {
-        overhead(self.routes.own.ip())
+    pub fn max_payload(&self) -> usize {
+        self.nic.mtu() - overhead(self.routes.own.ip())
     }
 
     /// Half the ring. The rest is for acknowledgements and the like, which take no credit.
     pub fn backlog(&self) -> usize {
-        self.nic.rx_capacity() / 2 * (self.nic.mtu() - self.overhead())
+        self.nic.rx_capacity() / 2 * self.max_payload()
     }
 
     /// The NIC's interrupt wakes every armed port, and whichever comes first sorts the frames.

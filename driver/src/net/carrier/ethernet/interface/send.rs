@@ -13,6 +13,7 @@ use crate::net::carrier::ethernet::neighbours::FIRST_WAIT;
 use crate::net::carrier::headers::{Ethernet, IPV4, IPV6, Ipv4, Ipv6, UDP, Udp, VLAN};
 use crate::net::carrier::hints::Fate;
 use crate::net::carrier::{Datagram, Ecn};
+use crate::net::put;
 
 /// The most datagrams that wait for a neighbour's address, in all and for one neighbour. More are lost.
 const MAX_HELD: usize = 1024;
@@ -28,45 +29,69 @@ pub struct Held {
 }
 
 impl Interface {
-    /// Sends from `port`, with one doorbell, and returns how many datagrams were taken.
+    /// A frame from `port` that ends in room for a payload of `len` bytes, if it can go now. It
+    /// must be passed to [`send`](Self::send).
     #[inline]
-    pub fn send(&mut self, port: u16, batch: &[Datagram<'_>]) -> usize {
-        match (batch, self.last_route) {
-            ([only], Some((ip, mac))) if only.to.ip() == ip && self.send_again(port, mac, only) => {
-                1
-            }
-            _ => self.send_routed(port, batch),
+    pub fn lend(&mut self, port: u16, to: Locator, len: usize) -> Option<Frame> {
+        // One more, for a request for an address.
+        let wanted = self.lent + 2;
+        if len > self.max_payload() || self.nic.tx_room(0, wanted).ok()? < wanted {
+            return None;
         }
+        let mac = match self.last_route {
+            Some((ip, mac)) if ip == to.ip() => mac,
+            _ => self.renew_route(to.ip())?,
+        };
+        let frame = self.datagram_frame(port, mac, to, len)?;
+        self.lent += 1;
+        Some(frame)
     }
 
-    /// Sends by the last route, if the datagram can go now, and only then sees to that route's age.
+    /// Sends the `lent` frames and then `batch`, from `port`. Returns how many of `batch` were taken.
     #[inline]
-    fn send_again(&mut self, port: u16, mac: Mac, datagram: &Datagram<'_>) -> bool {
-        if !matches!(self.nic.tx_room(0, 2), Ok(2)) || !self.queue_datagram(port, mac, datagram) {
-            return false;
+    pub fn send(&mut self, port: u16, lent: &mut Vec<Frame>, batch: &[Datagram<'_>]) -> usize {
+        if !lent.is_empty() {
+            self.lent -= lent.len();
+            std::mem::swap(&mut self.outbound, lent);
+            self.transmit_queued();
+            // Only now, so that the clock is read after the doorbell.
+            if let Some((ip, _)) = self.last_route {
+                self.renew_route(ip);
+            }
         }
-        self.transmit_queued();
-        if let Some(hop) = self.routes.next_hop(datagram.to.ip())
-            && let Some(mac) = self.neighbours.look_up(hop, now()).ask
-        {
-            self.last_route = None;
+        if batch.is_empty() { 0 } else { self.send_routed(port, batch) }
+    }
+
+    /// The Ethernet address that leads to `ip`, if it is known. It asks for one that is old.
+    fn renew_route(&mut self, ip: IpAddr) -> Option<Mac> {
+        let hop = self.routes.next_hop(ip).filter(|_| ip != self.routes.own.ip())?;
+        let mac = self.resolve(ip, hop, now());
+        self.transmit();
+        mac
+    }
+
+    /// The Ethernet address of `hop`, which leads to `ip`. It may queue a request for it.
+    #[inline]
+    fn resolve(&mut self, ip: IpAddr, hop: IpAddr, now: Duration) -> Option<Mac> {
+        let lookup = self.neighbours.look_up(hop, now);
+        self.last_route = lookup.mac.map(|mac| (ip, mac));
+        if let Some(mac) = lookup.ask {
             self.solicit(hop, mac);
-            self.transmit();
         }
-        true
+        lookup.mac
     }
 
     #[inline(never)]
     fn send_routed(&mut self, port: u16, batch: &[Datagram<'_>]) -> usize {
         // Twice, since each may bring a request for an address with it.
-        let Ok(room) = self.nic.tx_room(0, 2 * batch.len()) else {
+        let Ok(room) = self.nic.tx_room(0, self.lent + 2 * batch.len()) else {
             self.wake_all();
             return batch.len();
         };
         let now = now();
         let mut taken = 0;
         while taken < batch.len()
-            && self.outbound.len() < room
+            && self.lent + self.outbound.len() + 2 <= room
             && self.route(port, &batch[taken], now)
         {
             taken += 1;
@@ -102,8 +127,8 @@ impl Interface {
     #[inline]
     fn route(&mut self, port: u16, datagram: &Datagram<'_>, now: Duration) -> bool {
         let ip = datagram.to.ip();
-        if datagram.payload.len() > self.nic.mtu() - self.overhead() {
-            self.hint(port, Fate::Narrowed, datagram.to, datagram.payload);
+        if datagram.payload.len() > self.max_payload() {
+            self.hint(port, Fate::Narrowed(self.max_payload()), datagram.to, datagram.payload);
             return true;
         }
         if ip == self.routes.own.ip() {
@@ -114,53 +139,67 @@ impl Interface {
             self.hint(port, Fate::Unreachable, datagram.to, datagram.payload);
             return true;
         };
-        let lookup = self.neighbours.look_up(hop, now);
-        self.last_route = lookup.mac.map(|mac| (ip, mac));
-        let is_taken = match lookup.mac {
-            Some(mac) => self.queue_datagram(port, mac, datagram),
-            None => {
-                self.hold(hop, port, datagram);
-                true
-            }
+        let Some(mac) = self.resolve(ip, hop, now) else {
+            self.hold(hop, port, datagram);
+            return true;
         };
-        if let Some(mac) = lookup.ask {
-            self.solicit(hop, mac);
-        }
-        is_taken
+        self.queue_datagram(port, mac, datagram)
     }
 
-    #[inline(always)]
+    #[inline]
     fn queue_datagram(&mut self, port: u16, mac: Mac, datagram: &Datagram<'_>) -> bool {
-        let udp = Udp::new(port, datagram.to.port(), datagram.payload.len());
-        let (len, udp) = (udp.len.get().into(), udp.as_bytes());
-        match (self.routes.own.ip(), datagram.to.ip()) {
+        let Datagram { to, payload } = *datagram;
+        let Some(mut frame) = self.datagram_frame(port, mac, to, payload.len()) else {
+            return false;
+        };
+        let start = frame.len() - payload.len();
+        frame[start..].copy_from_slice(payload);
+        self.outbound.push(frame);
+        true
+    }
+
+    /// A frame with its headers, and then room for a payload of `len` bytes.
+    #[inline(always)]
+    fn datagram_frame(&mut self, port: u16, mac: Mac, to: Locator, len: usize) -> Option<Frame> {
+        let udp = Udp::new(port, to.port(), len);
+        let (total, udp) = (udp.len.get().into(), udp.as_bytes());
+        match (self.routes.own.ip(), to.ip()) {
             // With no UDP checksum: the transport's own check is stronger.
             (IpAddr::V4(from), IpAddr::V4(to)) => {
-                let ip = Ipv4::new(from, to, UDP, len);
-                self.queue(mac, IPV4, [ip.as_bytes(), udp, datagram.payload]).is_some()
+                self.frame(mac, IPV4, [Ipv4::new(from, to, UDP, total).as_bytes(), udp], len)
             }
             (IpAddr::V6(from), IpAddr::V6(to)) => {
-                let ip = Ipv6::new(from, to, UDP, len);
-                let frame = self.queue(mac, IPV6, [ip.as_bytes(), udp, datagram.payload]);
-                frame.map(Frame::request_checksum).is_some()
+                let ip = Ipv6::new(from, to, UDP, total);
+                let mut frame = self.frame(mac, IPV6, [ip.as_bytes(), udp], len)?;
+                // It reads only the headers, and the payload is summed when the frame is sent.
+                frame.request_checksum().ok()?;
+                Some(frame)
             }
             _ => unreachable!("no route leads to the other family"),
         }
     }
 
-    /// Makes a frame of `parts`, unless they are too long or no frame is free.
+    /// Queues a frame of `parts`, unless they are too long or no frame is free.
+    pub(super) fn queue<const N: usize>(&mut self, to: Mac, kind: u16, parts: [&[u8]; N]) {
+        let frame = self.frame(to, kind, parts, 0);
+        self.outbound.extend(frame);
+    }
+
+    /// A frame of `parts` and `room` more bytes.
     #[inline(always)]
-    pub(super) fn queue<const N: usize>(
+    fn frame<const N: usize>(
         &mut self,
         to: Mac,
         kind: u16,
         parts: [&[u8]; N],
-    ) -> Option<&mut Frame> {
+        room: usize,
+    ) -> Option<Frame> {
         let tag = (self.vlan != 0).then(|| [self.vlan, kind].map(U16::new));
         let ethernet = Ethernet::new(self.nic.mac(), to, if tag.is_some() { VLAN } else { kind });
         let len = size_of::<Ethernet>()
             + tag.as_ref().map_or(0, size_of_val)
-            + parts.iter().map(|part| part.len()).sum::<usize>();
+            + parts.iter().map(|part| part.len()).sum::<usize>()
+            + room;
         let mut frame = self.nic.alloc().filter(|frame| len <= frame.capacity())?;
         frame.set_len(len);
         let mut rest = put(&mut frame, ethernet.as_bytes());
@@ -168,8 +207,7 @@ impl Interface {
             rest = put(rest, tag.as_bytes());
         }
         parts.into_iter().fold(rest, put);
-        self.outbound.push(frame);
-        self.outbound.last_mut()
+        Some(frame)
     }
 
     /// No switch sends a frame back to where it came from.
@@ -216,12 +254,4 @@ impl Interface {
         });
         self.held = waiting;
     }
-}
-
-/// Fills the start of `room`, and returns the rest.
-#[inline(always)]
-fn put<'a>(room: &'a mut [u8], bytes: &[u8]) -> &'a mut [u8] {
-    let (place, rest) = room.split_at_mut(bytes.len());
-    place.copy_from_slice(bytes);
-    rest
 }
