@@ -1,7 +1,7 @@
 //! How a NIC is to be set up.
 
 use super::buffer::Store;
-use super::{HEADER_LEN, VLAN_TAG_LEN};
+use super::{HEADER_LEN, Mac, VLAN_TAG_LEN};
 use crate::values::{self, Expected, count_in};
 use crate::{Error, Options};
 
@@ -18,8 +18,10 @@ pub(crate) struct NicConfig {
     pub spare_frames: usize,
     /// Whether to use the device's checksum offload (`offload=on|off`, default on).
     pub checksum_offload: bool,
-    /// Whether frames to send have room for a VLAN tag beside the MTU.
-    pub is_tagged: bool,
+    /// The VLAN that the caller is in. Frames to send then have room for a tag beside the MTU.
+    pub vlan: Option<u16>,
+    /// The only multicast addresses that the caller needs, if it knows them. A NIC may give more.
+    pub groups: Option<[Mac; 2]>,
 }
 
 impl Default for NicConfig {
@@ -30,7 +32,8 @@ impl Default for NicConfig {
             ring_len: 512,
             spare_frames: 512,
             checksum_offload: true,
-            is_tagged: false,
+            vlan: None,
+            groups: None,
         }
     }
 }
@@ -43,7 +46,7 @@ impl NicConfig {
 
     /// The longest frame that may be sent.
     pub(crate) fn max_sent_len(&self) -> usize {
-        HEADER_LEN + if self.is_tagged { VLAN_TAG_LEN } else { 0 } + self.mtu
+        HEADER_LEN + if self.vlan.is_some() { VLAN_TAG_LEN } else { 0 } + self.mtu
     }
 
     /// An upper bound on the DMA memory of any PCI NIC with these settings, in whole huge pages.

@@ -41,4 +41,4 @@ pub const HEADER_LEN: usize = 14;
 pub const MIN_LEN: usize = 60;
 
 /// A received frame may exceed the MTU by a VLAN tag.
-const VLAN_TAG_LEN: usize = 4;
+pub(crate) const VLAN_TAG_LEN: usize = 4;

@@ -12,6 +12,12 @@ pub struct Mac(pub [u8; 6]);
 impl Mac {
     /// Every station.
     pub const BROADCAST: Self = Self([0xff; 6]);
+
+    /// A locally administered address of one station.
+    pub(crate) fn random() -> Result<Self, Error> {
+        let [mac @ .., _, _] = (tagwire_os::random()? & !1 | 2).to_le_bytes();
+        Ok(Self(mac))
+    }
 }
 
 impl FromStr for Mac {

@@ -12,6 +12,8 @@ pub enum Model {
     E1000e,
     /// Intel 82576.
     Igb,
+    /// A virtual function of an Intel 82576.
+    IgbVf,
 }
 
 impl Model {
@@ -21,6 +23,7 @@ impl Model {
             (0x1af4, 0x1000 | 0x1041) => Some(Self::Virtio),
             (0x8086, 0x10d3 | 0x10f6) => Some(Self::E1000e),
             (0x8086, 0x10c9) => Some(Self::Igb),
+            (0x8086, 0x10ca) => Some(Self::IgbVf),
             _ => None,
         }
     }
@@ -32,6 +35,7 @@ impl fmt::Display for Model {
             Self::Virtio => "virtio-net",
             Self::E1000e => "e1000e",
             Self::Igb => "igb",
+            Self::IgbVf => "igbvf",
         })
     }
 }

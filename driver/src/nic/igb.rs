@@ -18,12 +18,12 @@ const GPIE_EIAME: u32 = 1 << 30;
 const GPIE_PBA_SUPPORT: u32 = 1 << 31;
 const EIMS: usize = 0x1524;
 const EIMC: usize = 0x1528;
-const EIAC: usize = 0x152c;
-const EIAM: usize = 0x1530;
+pub(super) const EIAC: usize = 0x152c;
+pub(super) const EIAM: usize = 0x1530;
 const EICR: usize = 0x1580;
-const VECTOR_0: u32 = 1 << 0;
-const IVAR: usize = 0x1700;
-const IVAR_VALID: u32 = 1 << 7;
+pub(super) const VECTOR_0: u32 = 1 << 0;
+pub(super) const IVAR: usize = 0x1700;
+pub(super) const IVAR_VALID: u32 = 1 << 7;
 
 // Offsets within a receive ring's block.
 const SRRCTL: usize = 0x0c;
@@ -105,29 +105,19 @@ impl Chip for Igb {
 
         let frame_len = config.max_frame_len() + CRC_LEN;
         bus.set(RLPML, frame_len as u32);
-        let mut buffers = SRRCTL_ONE_BUFFER | (Self::buffer_len(frame_len) / 1024) as u32;
         if config.queues > 1 {
             spread_flows(bus, config.queues);
-            // Else a full ring would hold up the frames of all the others.
-            buffers |= SRRCTL_DROP_EN;
         }
         for queue in 0..config.queues {
             // Queue 0 comes out of a reset enabled, and a ring may only move while it is not.
-            bus.set(rx_block(queue) + DCTL, 0);
-            bus.set(tx_block(queue) + DCTL, 0);
+            disable_queue(bus, queue);
             install(bus, queue);
-            bus.set(rx_block(queue) + SRRCTL, buffers);
+            size_buffers(bus, queue, frame_len, config.queues > 1);
             // Each register serves queue n in its first byte, and queue n + 8 in its third.
             bus.modify(IVAR + 4 * (queue % 8), 0, IVAR_VALID << (16 * (queue / 8)));
         }
         intel::enable(bus, config, 0);
-        // A ring ignores its tail register until it reads back as enabled.
-        let rings = |queue| [(rx_block(queue), RXDCTL_WTHRESH_1), (tx_block(queue), 0)];
-        for (block, write_back) in (0..config.queues).flat_map(rings) {
-            bus.set(block + DCTL, DCTL_ENABLE | DCTL_PREFETCH | write_back);
-            bus.wait_until("enable a queue", block + DCTL, DCTL_ENABLE, DCTL_ENABLE)?;
-        }
-        Ok(())
+        (0..config.queues).try_for_each(|queue| enable_queue(bus, queue))
     }
 
     #[inline]
@@ -155,6 +145,26 @@ impl Chip for Igb {
     fn take_drops(bus: &mut impl Bus, queue: usize) -> u32 {
         bus.get(rx_block(queue) + RQDPC)
     }
+}
+
+pub(super) fn disable_queue(bus: &mut impl Bus, queue: usize) {
+    bus.set(rx_block(queue) + DCTL, 0);
+    bus.set(tx_block(queue) + DCTL, 0);
+}
+
+/// A full ring among `others` must drop its frames, or it would hold up theirs.
+pub(super) fn size_buffers(bus: &mut impl Bus, queue: usize, frame_len: usize, others: bool) {
+    let (kib, drop) = (Igb::buffer_len(frame_len) / 1024, if others { SRRCTL_DROP_EN } else { 0 });
+    bus.set(rx_block(queue) + SRRCTL, SRRCTL_ONE_BUFFER | drop | kib as u32);
+}
+
+/// A ring ignores its tail register until it reads back as enabled.
+pub(super) fn enable_queue(bus: &mut impl Bus, queue: usize) -> Result<(), Error> {
+    for (block, write_back) in [(rx_block(queue), RXDCTL_WTHRESH_1), (tx_block(queue), 0)] {
+        bus.set(block + DCTL, DCTL_ENABLE | DCTL_PREFETCH | write_back);
+        bus.wait_until("enable a queue", block + DCTL, DCTL_ENABLE, DCTL_ENABLE)?;
+    }
+    Ok(())
 }
 
 /// Receive-side scaling: a hash of each flow picks one of 128 entries, which names a queue.

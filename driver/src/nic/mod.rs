@@ -3,6 +3,7 @@
 mod e1000e;
 mod emu_eth;
 mod igb;
+mod igbvf;
 mod intel;
 mod pci;
 mod virtio;

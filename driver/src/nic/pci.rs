@@ -2,6 +2,7 @@
 
 use super::e1000e::E1000e;
 use super::igb::Igb;
+use super::igbvf::IgbVf;
 use super::intel::Intel;
 use super::virtio;
 use crate::bus::{Bus, Hardware};
@@ -15,6 +16,7 @@ pub(super) fn open(access: Access, address: PciAddress, config: &NicConfig) -> R
         Some(Model::Virtio) => virtio::open(virtio::Pci::new(bus, access)?, config),
         Some(Model::E1000e) => Nic::new(Intel::<E1000e, _>::new(bus, config)?, config),
         Some(Model::Igb) => Nic::new(Intel::<Igb, _>::new(bus, config)?, config),
+        Some(Model::IgbVf) => Nic::new(IgbVf::new(bus, config)?, config),
         // The kernel saw a known model here, so the card no longer answers.
         None => Err(Error::Unplugged),
     }

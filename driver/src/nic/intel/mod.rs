@@ -2,6 +2,8 @@
 //!
 //! [`Chip`] is the rest, which `e1000e` and `igb` each supply.
 
+#[cfg(test)]
+pub(super) mod model;
 pub(super) mod phy;
 pub(super) mod registers;
 pub(super) mod ring;
@@ -30,7 +32,7 @@ pub(super) const TCP_CHECKSUM: usize = 16;
 const NEGOTIATION: Duration = Duration::from_secs(5);
 
 /// How long the 40 KiB that a chip can hold take to leave it at 100 Mb/s.
-const DRAIN: Duration = Duration::from_millis(4);
+pub(super) const DRAIN: Duration = Duration::from_millis(4);
 
 /// What differs between controllers.
 pub(crate) trait Chip: Send + 'static {
@@ -148,6 +150,22 @@ fn read_mac(bus: &mut impl Bus) -> Result<Mac, Error> {
     Ok(Mac(mac))
 }
 
+pub(super) fn link(bus: &mut impl Bus) -> Result<LinkState, Error> {
+    let status = bus.status()?;
+    let up = status & STATUS_LU != 0;
+    let speed = [10, 100, 1000, 1000][(status >> STATUS_SPEED_SHIFT & 3) as usize];
+    Ok(LinkState { up, speed: up.then_some(speed) })
+}
+
+/// Frames sent before the link is up would be lost. A NIC with no cable still opens.
+pub(super) fn await_link(bus: &mut impl Bus) -> Result<(), Error> {
+    let start = Instant::now();
+    while !link(bus)?.up && start.elapsed() < NEGOTIATION {
+        sleep(Duration::from_millis(10));
+    }
+    Ok(())
+}
+
 /// Enables the receiver, with `buffer_size` as the chip's own bits of `RCTL`, and the transmitter.
 pub(super) fn enable(bus: &mut impl Bus, config: &NicConfig, buffer_size: u32) {
     let checksums = if config.checksum_offload { RXCSUM_IPOFLD | RXCSUM_TUOFLD } else { 0 };
@@ -175,11 +193,7 @@ impl<C: Chip, B: Bus + 'static> Driver for Intel<C, B> {
     }
 
     fn start(&mut self) -> Result<(), Error> {
-        // Frames sent before the link is up would be lost. A NIC with no cable still opens.
-        let start = Instant::now();
-        while !self.link()?.up && start.elapsed() < NEGOTIATION {
-            sleep(Duration::from_millis(10));
-        }
+        await_link(&mut self.bus)?;
         // Tells management firmware that the port has a driver.
         self.bus.modify(CTRL_EXT, 0, CTRL_EXT_DRV_LOAD);
         self.bus.set_bus_master(true)?;
@@ -230,10 +244,7 @@ impl<C: Chip, B: Bus + 'static> Driver for Intel<C, B> {
     }
 
     fn link(&mut self) -> Result<LinkState, Error> {
-        let status = self.bus.status()?;
-        let up = status & STATUS_LU != 0;
-        let speed = [10, 100, 1000, 1000][(status >> STATUS_SPEED_SHIFT & 3) as usize];
-        Ok(LinkState { up, speed: up.then_some(speed) })
+        link(&mut self.bus)
     }
 
     fn missed(&mut self) -> u64 {

@@ -12,7 +12,7 @@ use super::Chip;
 use super::registers::{BASE_HIGH, BASE_LOW, HEAD, LEN, Registers, TAIL};
 use crate::bus::{Bus, before_later_reads};
 use crate::frame::driver::Ring;
-use crate::frame::{Frame, MIN_LEN};
+use crate::frame::{Frame, HEADER_LEN, MIN_LEN, VLAN_TAG_LEN};
 use crate::{Dma, Error};
 
 const DESCRIPTOR_LEN: usize = 16;
@@ -28,10 +28,12 @@ pub const TX_DEXT: u64 = 1 << 29;
 const TX_DD: u64 = 1 << 32;
 const TX_TXSM: u64 = 1 << 41;
 
-// A receive descriptor's second word, as written back. The length is in bits 32 to 47.
+// A receive descriptor's second word, as written back. The length is in bits 32 to 47, and a
+// stripped VLAN tag above it.
 const RX_DD: u64 = 1 << 0;
 const RX_EOP: u64 = 1 << 1;
 const RX_IXSM: u64 = 1 << 2;
+const RX_VP: u64 = 1 << 3;
 const RX_L4_CHECKED: u64 = 0b11 << 4;
 const RX_BAD_CHECKSUM: u64 = 0b11 << 29;
 const RX_BAD_FRAME: u64 = 0b1001_0111 << 24;
@@ -114,6 +116,15 @@ impl<C> Tx<C> {
         self.descriptors.publish(bus, block);
     }
 
+    /// Starts again at the first descriptor, after a reset. Unsent frames count as sent.
+    pub fn restart(&mut self) {
+        // These frames are popped before new ones can reach the last descriptor, as `room` counts them.
+        let last = self.descriptors.count - 1;
+        self.descriptors.word(last, 1).store(TX_DD.to_le(), Relaxed);
+        self.frames.iter_mut().for_each(|(index, _)| *index = last);
+        (self.descriptors.tail, self.unreported, self.context) = (0, 0, None);
+    }
+
     /// The chip sends in order, so the newest frame's report covers those before it. This needs
     /// a write-back threshold of zero: with any other, the chip ignores what was asked for.
     #[inline]
@@ -172,12 +183,31 @@ pub struct Rx {
     frames: VecDeque<Frame>,
     /// Whether the next buffer continues a frame that was too long for one.
     overflowing: bool,
+    /// `RX_VP` if stripped tags are to be put back.
+    stripped: u64,
+    /// `RX_L4_CHECKED` if the chip's word on checksums counts.
+    checked: u64,
 }
 
 impl Rx {
     pub fn new(bus: &mut impl Bus, len: usize) -> Result<Self, Error> {
         let descriptors = Descriptors::new(bus, len)?;
-        Ok(Self { descriptors, frames: VecDeque::with_capacity(len), overflowing: false })
+        let frames = VecDeque::with_capacity(len);
+        Ok(Self { descriptors, frames, overflowing: false, stripped: 0, checked: RX_L4_CHECKED })
+    }
+
+    /// For a chip whose tag stripping and checksum checks another driver controls.
+    pub fn undo_offloads(&mut self, stripping: bool, checksums: bool) {
+        self.stripped = if stripping { RX_VP } else { 0 };
+        self.checked = if checksums { 0 } else { RX_L4_CHECKED };
+    }
+
+    /// Starts again at the first descriptor, after a reset. Frames not yet popped are lost.
+    pub fn restart(&mut self) {
+        (self.descriptors.tail, self.overflowing) = (0, false);
+        for frame in &self.frames {
+            self.descriptors.append([frame.iova(), 0]);
+        }
     }
 
     #[inline]
@@ -211,9 +241,25 @@ impl Ring for Rx {
         let Some(mut frame) = self.frames.pop_front() else { return Ok(None) };
         let is_first = !std::mem::replace(&mut self.overflowing, status & RX_EOP == 0);
         if is_first && status & (RX_EOP | RX_BAD_FRAME) == RX_EOP {
-            let verified = status & RX_L4_CHECKED != 0 && status & (RX_IXSM | RX_BAD_CHECKSUM) == 0;
+            let verified = status & self.checked != 0 && status & (RX_IXSM | RX_BAD_CHECKSUM) == 0;
             frame.set_received(usize::from((status >> 32) as u16), verified)?;
+            if status & self.stripped != 0 {
+                restore_tag(&mut frame, (status >> 48) as u16, verified)?;
+            }
         }
         Ok(Some(frame))
     }
+}
+
+/// Empties a frame that has no place for its tag.
+fn restore_tag(frame: &mut Frame, tag: u16, verified: bool) -> Result<(), Error> {
+    const ADDRESSES: usize = 12;
+    let len = frame.len();
+    if len < HEADER_LEN || frame.set_received(len + VLAN_TAG_LEN, verified).is_err() {
+        return frame.set_received(0, false);
+    }
+    frame.copy_within(ADDRESSES..len, ADDRESSES + VLAN_TAG_LEN);
+    frame[ADDRESSES..][..VLAN_TAG_LEN]
+        .copy_from_slice(&(0x8100 << 16 | u32::from(tag)).to_be_bytes());
+    Ok(())
 }

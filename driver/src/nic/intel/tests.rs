@@ -1,106 +1,20 @@
 //! What QEMU's models never do. The guest proofs cover what they do.
 
-use std::collections::HashMap;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::atomic::Ordering::Relaxed;
 
-use tagwire_os::{Mapping, SharedFile};
-
+use super::model::{Card, is_bus_master};
 use super::*;
-use crate::bus::Register;
 use crate::frame::Nic;
 use crate::nic::e1000e::E1000e;
 use crate::nic::igb::Igb;
 
-const MDIC: usize = 0x20;
 const PHY_POWER_DOWN: u32 = 1 << 11;
 
-/// Registers that hold what was written, and memory in which a test plays the chip.
-#[derive(Default)]
-struct State {
-    registers: HashMap<usize, u32>,
-    /// Allocation `n` has the address `n << 32`.
-    memory: Vec<Arc<Mapping>>,
-    config: HashMap<usize, u8>,
-    phy_control: u32,
-    stuck_in_reset: bool,
-    unplugged: bool,
-}
-
-#[derive(Clone)]
-struct Card(Arc<Mutex<State>>);
-
 impl Card {
-    fn new() -> Self {
-        let registers =
-            [(STATUS, STATUS_LU | 2 << 6), (EEC, EEC_AUTO_RD), (RAL, 2), (RAH, RAH_AV | 0x0100)];
-        let state = State { registers: registers.into(), phy_control: 0x1140, ..State::default() };
-        Self(Arc::new(Mutex::new(state)))
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap()
-    }
-
     fn open<C: Chip>(&self) -> Result<Nic, Error> {
         let config = NicConfig { ring_len: 64, spare_frames: 8, ..NicConfig::default() };
         Nic::new(Intel::<C, _>::new(self.clone(), &config)?, &config)
     }
-
-    /// Runs `visit` on the second word of a descriptor in the ring at `block`.
-    fn descriptor<T>(&self, block: usize, index: usize, visit: impl Fn(&AtomicU64) -> T) -> T {
-        let state = self.state();
-        let ring = &state.memory[state.registers[&(block + BASE_HIGH)] as usize];
-        visit(ring.region().atomic(16 * index + 8))
-    }
-}
-
-impl Bus for Card {
-    fn config_read(&mut self, offset: usize, data: &mut [u8]) -> Result<(), Error> {
-        let state = self.state();
-        (offset..).zip(data).for_each(|(at, byte)| *byte = *state.config.get(&at).unwrap_or(&0));
-        Ok(())
-    }
-
-    fn config_write(&mut self, offset: usize, data: &[u8]) -> Result<(), Error> {
-        self.state().config.extend((offset..).zip(data.iter().copied()));
-        Ok(())
-    }
-
-    fn map_bar(&mut self, _: u8) -> Result<usize, Error> {
-        Ok(128 << 10)
-    }
-
-    fn read<R: Register>(&mut self, _: u8, offset: usize) -> R {
-        let state = self.state();
-        let value = state.registers.get(&offset).copied().unwrap_or(0);
-        R::truncate(if state.unplugged { u64::MAX } else { value.into() })
-    }
-
-    fn write<R: Register>(&mut self, _: u8, offset: usize, value: R) {
-        let (mut state, mut value) = (self.state(), value.into() as u32);
-        match offset {
-            CTRL if !state.stuck_in_reset => value &= !CTRL_RST,
-            MDIC if value & 1 << 26 != 0 => (state.phy_control, value) = (value & 0xffff, 1 << 28),
-            MDIC => value = 1 << 28 | state.phy_control,
-            _ => {}
-        }
-        state.registers.insert(offset, value);
-    }
-
-    fn dma_alloc(&mut self, len: usize) -> Result<Dma, Error> {
-        let (mut state, memory) = (self.state(), Arc::new(SharedFile::new("card", len)?.map()?));
-        state.memory.push(Arc::clone(&memory));
-        Ok(Dma::new(memory, (state.memory.len() as u64 - 1) << 32, ()))
-    }
-
-    fn interrupt(&mut self, _: u16) -> Result<BorrowedFd<'_>, Error> {
-        Err(Error::Unsupported("interrupts"))
-    }
-}
-
-fn is_bus_master(card: &Card) -> bool {
-    card.state().config[&4] & 1 << 2 != 0
 }
 
 #[test]

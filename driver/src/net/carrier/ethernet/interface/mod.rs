@@ -11,6 +11,7 @@ use std::time::Duration;
 use rustix::time::{ClockId, clock_gettime};
 use tagwire_os::Poller;
 
+use super::icmpv6::{ALL_NODES, group_mac, solicited_nodes};
 use super::neighbours::{FIRST_WAIT, Neighbours};
 use super::port::Port;
 use super::route::{Addressing, Routes};
@@ -81,7 +82,10 @@ impl Interface {
             return Err(Error::invalid("a NIC that carries messages", name, expected));
         }
         let mut config = take_nic_config(&mut options, addressing.ip)?;
-        config.is_tagged = addressing.vlan.is_some();
+        config.vlan = addressing.vlan;
+        if let Some(IpAddr::V6(own)) = addressing.ip.map(InterfaceAddress::ip) {
+            config.groups = Some([ALL_NODES, solicited_nodes(own)].map(group_mac));
+        }
         let nic = crate::nic::open(&kind, &mut options, &config)?;
         options.finish()?;
         let mut interface = Self {
