@@ -1,9 +1,12 @@
-//! Asymmetric memory barriers: one side pays, so that the other need not.
+//! Memory barriers: those for devices, and asymmetric ones, where one side pays so that the other
+//! need not.
 //!
 //! Two parties each store a flag and then load the other's. One of them sees the other's store
 //! only if both have a full fence in between. [`Barrier::heavy`] makes the kernel run that fence
 //! on every other party's core, so [`Barrier::light`] has only to restrain the compiler.
+#![allow(unsafe_code)]
 
+use std::arch::asm;
 use std::sync::atomic::{Ordering::SeqCst, compiler_fence, fence};
 
 use rustix::thread::{MembarrierCommand, membarrier};
@@ -68,4 +71,44 @@ impl Barrier {
 #[cold]
 fn full_fence() {
     fence(SeqCst);
+}
+
+// These three are Linux's `dma_wmb`, `dma_rmb` and `dma_mb`. x86 keeps such accesses in order by
+// itself, so only the compiler needs holding back. Arm's ordinary fences cover other CPUs but not
+// devices, which are in the outer shareable domain.
+
+/// A device sees later writes, to memory or to its registers, after all earlier ones.
+#[inline(always)]
+pub fn after_earlier_writes() {
+    // SAFETY: a barrier touches no register or memory.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        asm!("", options(nostack, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        asm!("dmb oshst", options(nostack, preserves_flags));
+    }
+}
+
+/// Later reads see all that a device wrote ahead of what has been read so far.
+#[inline(always)]
+pub fn before_later_reads() {
+    // SAFETY: a barrier touches no register or memory.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        asm!("", options(nostack, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        asm!("dmb oshld", options(nostack, preserves_flags));
+    }
+}
+
+/// Keeps a read from passing an earlier write, which even x86 allows in ordinary memory.
+#[inline(always)]
+pub fn between_write_and_read() {
+    #[cfg(target_arch = "x86_64")]
+    fence(SeqCst);
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a barrier touches no register or memory.
+    unsafe {
+        asm!("dmb osh", options(nostack, preserves_flags));
+    }
 }

@@ -3,6 +3,9 @@
 //! This crate is an internal part of Tagwire and has no stable API, beyond what `tagwire` and
 //! `tagwire-driver` show of the types that they re-export. Programs use the `tagwire` crate.
 
+#[cfg(not(all(any(target_arch = "x86_64", target_arch = "aarch64"), target_endian = "little")))]
+compile_error!("Tagwire runs only on x86-64 and little-endian AArch64");
+
 pub mod barrier;
 mod biased_lock;
 mod error;
@@ -16,6 +19,7 @@ mod long_copy;
 mod mapping;
 mod peer_memory;
 mod per_process;
+mod prefetch;
 mod region;
 mod socket;
 pub mod thread;

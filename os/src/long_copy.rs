@@ -6,10 +6,12 @@
 #![allow(unsafe_code)]
 
 use std::arch::asm;
-use std::arch::x86_64::{__m128i, _MM_HINT_T0, _mm_prefetch};
+use std::arch::x86_64::__m128i;
 use std::cell::Cell;
 use std::sync::atomic::{Ordering::SeqCst, fence};
 use std::time::Instant;
+
+use crate::prefetch;
 
 /// A shorter copy is left to `memcpy`.
 pub const SHORTEST: usize = 2048;
@@ -98,10 +100,9 @@ unsafe fn string_move(from: *const u8, to: *mut u8, len: usize) {
 /// # Safety
 /// As for [`copy`].
 unsafe fn vector_loop(from: *const u8, to: *mut u8, len: usize) {
-    // SAFETY: a prefetch changes nothing and cannot fault.
-    let fetch = |at: usize| unsafe {
-        _mm_prefetch::<_MM_HINT_T0>(from.wrapping_add(at).cast());
-        asm!("prefetchw [{}]", in(reg) to.wrapping_add(at), options(nostack, preserves_flags, readonly));
+    let fetch = |at: usize| {
+        prefetch::to_read(from.wrapping_add(at));
+        prefetch::to_write(to.wrapping_add(at));
     };
     // SAFETY: each `at` below is at most `len - 64`.
     let line = |at: usize| unsafe {

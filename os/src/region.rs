@@ -8,6 +8,8 @@ use std::marker::PhantomData;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
+use crate::prefetch;
+
 mod sealed {
     pub trait Sealed {}
 }
@@ -98,11 +100,8 @@ impl<'a> View<'a> {
     #[doc(hidden)]
     #[inline(always)]
     pub fn prefetch(self) {
-        #[cfg(target_arch = "x86_64")]
         for line in (0..self.len).step_by(64) {
-            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-            // SAFETY: a prefetch changes nothing and cannot fault.
-            unsafe { _mm_prefetch::<_MM_HINT_T0>(self.as_ptr().wrapping_add(line).cast()) };
+            prefetch::to_read(self.as_ptr().wrapping_add(line));
         }
     }
 
@@ -243,15 +242,8 @@ impl<'a> Region<'a> {
     /// Asks for the cache lines now, so that a later write need not wait for them.
     #[inline]
     pub fn prefetch_for_write(self) {
-        #[cfg(target_arch = "x86_64")]
         for line in (0..self.len()).step_by(64) {
-            // SAFETY: a prefetch changes nothing and cannot fault.
-            unsafe {
-                std::arch::asm!(
-                    "prefetchw [{}]", in(reg) self.as_ptr().wrapping_add(line),
-                    options(nostack, preserves_flags, readonly),
-                );
-            }
+            prefetch::to_write(self.as_ptr().wrapping_add(line));
         }
     }
 }

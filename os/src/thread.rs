@@ -36,20 +36,15 @@ pub(crate) fn identity() -> usize {
 }
 
 /// In a shared library `thread_local!` costs a call, where this costs a load.
-#[cfg(target_arch = "x86_64")]
 #[inline(always)]
 fn control_block() -> usize {
     let block: usize;
-    // SAFETY: the x86-64 TLS ABI keeps the thread pointer in the first word at `fs`.
+    // SAFETY: each TLS ABI keeps the thread pointer there, and reading it changes nothing.
     unsafe {
+        #[cfg(target_arch = "x86_64")]
         std::arch::asm!("mov {}, fs:0", out(reg) block, options(nostack, preserves_flags, readonly, pure));
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("mrs {}, tpidr_el0", out(reg) block, options(nostack, preserves_flags, readonly, pure));
     }
     block
-}
-
-#[cfg(not(target_arch = "x86_64"))]
-#[inline(always)]
-fn control_block() -> usize {
-    // SAFETY: it has no preconditions.
-    unsafe { libc::pthread_self() as usize }
 }

@@ -5,13 +5,10 @@ use std::cell::Cell;
 
 use rustix::time::{ClockId, clock_gettime};
 
-/// How long a reading is reused: two to four microseconds, at the usual clock rates.
-const FRESH_TICKS: u64 = 8192;
-
 /// The monotonic clock, up to a few microseconds behind.
 ///
 /// Reading the real clock waits for every earlier load. The processor's counter does not, and
-/// it only has to tell that hardly any time has passed, so its rate need not be known.
+/// it only has to tell that hardly any time has passed, so its rate need not be exact.
 #[derive(Debug, Default)]
 pub struct QuickClock {
     /// The counter and the time at the last reading.
@@ -23,10 +20,8 @@ impl QuickClock {
     #[inline]
     pub fn now(&self) -> u64 {
         let (then, time) = self.last.get();
-        match ticks() {
-            Some(ticks) if ticks.wrapping_sub(then) < FRESH_TICKS => time,
-            ticks => self.read(ticks.unwrap_or(0)),
-        }
+        let ticks = ticks();
+        if ticks.wrapping_sub(then) < fresh_ticks() { time } else { self.read(ticks) }
     }
 
     #[inline(never)]
@@ -38,13 +33,41 @@ impl QuickClock {
     }
 }
 
+#[cfg(target_arch = "x86_64")]
 #[inline]
-fn ticks() -> Option<u64> {
-    #[cfg(target_arch = "x86_64")]
+fn ticks() -> u64 {
     // SAFETY: every x86-64 processor has the instruction, and it touches no memory.
-    return Some(unsafe { std::arch::x86_64::_rdtsc() });
-    #[cfg(not(target_arch = "x86_64"))]
-    None
+    unsafe { std::arch::x86_64::_rdtsc() }
+}
+
+/// How long a reading is reused: two to four microseconds, at the usual clock rates.
+#[cfg(target_arch = "x86_64")]
+#[inline]
+fn fresh_ticks() -> u64 {
+    8192
+}
+
+#[cfg(target_arch = "aarch64")]
+#[inline]
+fn ticks() -> u64 {
+    let ticks;
+    // SAFETY: Linux lets every program read the virtual counter.
+    unsafe {
+        std::arch::asm!("mrs {}, cntvct_el0", out(reg) ticks, options(nomem, nostack, preserves_flags));
+    }
+    ticks
+}
+
+/// Just under two microseconds. Arm's counters run at anything from 1 MHz to 1 GHz.
+#[cfg(target_arch = "aarch64")]
+#[inline]
+fn fresh_ticks() -> u64 {
+    let hertz: u64;
+    // SAFETY: Linux lets every program read the counter's rate.
+    unsafe {
+        std::arch::asm!("mrs {}, cntfrq_el0", out(reg) hertz, options(pure, nomem, nostack, preserves_flags));
+    }
+    hertz >> 19
 }
 
 #[cfg(test)]

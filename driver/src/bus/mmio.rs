@@ -1,14 +1,15 @@
 //! A real device's registers.
 #![allow(unsafe_code)]
 
+use std::marker::PhantomData;
 use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd};
 use std::ptr::NonNull;
 use std::sync::Arc;
 
 use memmap2::MmapOptions;
+use tagwire_os::barrier::{after_earlier_writes, before_later_reads};
 use tagwire_os::{Attempt, Mapping, OsError, PrivateFd};
-use volatile::VolatilePtr;
 
 use super::{Register, pages};
 
@@ -67,14 +68,14 @@ impl Bar {
     }
 
     #[inline]
-    fn mapped<R: Register>(&self, offset: usize) -> Option<VolatilePtr<'_, R>> {
+    fn mapped<R: Register>(&self, offset: usize) -> Option<Mapped<'_, R>> {
         let bytes = self.areas.iter().find_map(|(start, area)| {
             area.region().get(offset.checked_sub(*start)?, size_of::<R>())
         })?;
         let register = NonNull::new(bytes.as_ptr().cast::<R>()).filter(|at| at.is_aligned())?;
-        // SAFETY: it is aligned and inside a mapping that `self` holds, any bits are a valid `R`,
-        // and no reference to these bytes is ever made.
-        Some(unsafe { VolatilePtr::new(register) })
+        // It is aligned and inside a mapping that `self` holds, any bits are a valid `R`, and no
+        // reference to these bytes is ever made.
+        Some(Mapped(register, PhantomData))
     }
 
     fn position<R: Register>(&self, offset: usize) -> Option<(&PrivateFd, u64)> {
@@ -102,46 +103,67 @@ impl Bar {
     }
 }
 
-// `volatile` orders nothing against ordinary memory. x86 keeps uncached accesses in order by
-// itself, so only the compiler needs holding back. Arm's ordinary fences cover other CPUs but
-// not devices, which are in the outer shareable domain.
+/// A register, reached by one load or store of its own size.
+struct Mapped<'a, R>(NonNull<R>, PhantomData<&'a Bar>);
 
-#[inline(always)]
-pub(crate) fn after_earlier_writes() {
-    // SAFETY: a barrier touches no register or memory.
-    unsafe {
-        #[cfg(target_arch = "x86_64")]
-        std::arch::asm!("", options(nostack, preserves_flags));
-        #[cfg(target_arch = "aarch64")]
-        std::arch::asm!("dmb oshst", options(nostack, preserves_flags));
+#[cfg(target_arch = "x86_64")]
+impl<R: Register> Mapped<'_, R> {
+    #[inline(always)]
+    fn read(self) -> R {
+        // SAFETY: see `Bar::mapped`.
+        unsafe { self.0.read_volatile() }
+    }
+
+    #[inline(always)]
+    fn write(self, value: R) {
+        // SAFETY: see `Bar::mapped`.
+        unsafe { self.0.write_volatile(value) }
     }
 }
 
-#[inline(always)]
-pub(crate) fn before_later_reads() {
-    // SAFETY: a barrier touches no register or memory.
-    unsafe {
-        #[cfg(target_arch = "x86_64")]
-        std::arch::asm!("", options(nostack, preserves_flags));
-        #[cfg(target_arch = "aarch64")]
-        std::arch::asm!("dmb oshld", options(nostack, preserves_flags));
+// For a volatile access the compiler may pick an instruction that also updates its address
+// register. KVM cannot emulate those, so they would fault on a virtual machine's NIC.
+#[cfg(target_arch = "aarch64")]
+impl<R: Register> Mapped<'_, R> {
+    #[inline(always)]
+    fn read(self) -> R {
+        let value: u64;
+        macro_rules! load {
+            ($code:literal) => {
+                std::arch::asm!($code, out(reg) value, in(reg) self.0.as_ptr(), options(nostack, preserves_flags))
+            };
+        }
+        // SAFETY: see `Bar::mapped`.
+        unsafe {
+            match size_of::<R>() {
+                1 => load!("ldrb {:w}, [{}]"),
+                2 => load!("ldrh {:w}, [{}]"),
+                4 => load!("ldr {:w}, [{}]"),
+                _ => load!("ldr {:x}, [{}]"),
+            }
+        }
+        R::truncate(value)
+    }
+
+    #[inline(always)]
+    fn write(self, value: R) {
+        let value: u64 = value.into();
+        macro_rules! store {
+            ($code:literal) => {
+                std::arch::asm!($code, in(reg) value, in(reg) self.0.as_ptr(), options(nostack, preserves_flags))
+            };
+        }
+        // SAFETY: see `Bar::mapped`.
+        unsafe {
+            match size_of::<R>() {
+                1 => store!("strb {:w}, [{}]"),
+                2 => store!("strh {:w}, [{}]"),
+                4 => store!("str {:w}, [{}]"),
+                _ => store!("str {:x}, [{}]"),
+            }
+        }
     }
 }
-
-/// Keeps a read from passing an earlier write, which even x86 allows in ordinary memory.
-#[inline(always)]
-pub(crate) fn between_write_and_read() {
-    #[cfg(target_arch = "x86_64")]
-    std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
-    #[cfg(target_arch = "aarch64")]
-    // SAFETY: a barrier touches no register or memory.
-    unsafe {
-        std::arch::asm!("dmb osh", options(nostack, preserves_flags));
-    }
-}
-
-#[cfg(not(all(any(target_arch = "x86_64", target_arch = "aarch64"), target_endian = "little")))]
-compile_error!("register barriers exist only for x86-64 and little-endian AArch64");
 
 #[cfg(test)]
 mod tests {

@@ -14,7 +14,6 @@ use tagwire_hw_emu::pci::Aperture;
 
 pub use emulated::Emulated;
 pub(crate) use hardware::Hardware;
-pub(crate) use mmio::{after_earlier_writes, before_later_reads, between_write_and_read};
 pub(crate) use vfio::try_group as try_vfio_group;
 
 use crate::sealed::Sealed;

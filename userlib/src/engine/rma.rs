@@ -2,6 +2,7 @@
 //! take the rendezvous path. Each is checked before it touches anything.
 
 use std::collections::HashMap;
+use std::sync::atomic::{Ordering::Release, fence};
 
 use tagwire_driver::context::Ticket;
 use tagwire_driver::{Loan, View};
@@ -81,6 +82,8 @@ impl Rma {
         let id = transport.done.operations.insert(self.admit(peer, &access, is_connected)?);
         transport.peers.on(peer.link).flow.owed += flow::cost(0);
         let operation = &mut transport.done.operations[id];
+        // A program may poll its memory for this write, and then count on the ones before it.
+        fence(Release);
         match (packet.kind(), access.ticket) {
             (header::WRITE_RTS, _) => transport.ask_for_data(id),
             (header::WRITE, _) => {

@@ -8,9 +8,11 @@ use std::collections::VecDeque;
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use tagwire_os::barrier::before_later_reads;
+
 use super::Chip;
 use super::registers::{BASE_HIGH, BASE_LOW, HEAD, LEN, Registers, TAIL};
-use crate::bus::{Bus, before_later_reads};
+use crate::bus::Bus;
 use crate::frame::driver::Ring;
 use crate::frame::{Frame, HEADER_LEN, MIN_LEN, VLAN_TAG_LEN};
 use crate::{Dma, Error};

@@ -5,9 +5,9 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64};
 
+use tagwire_os::barrier::{after_earlier_writes, before_later_reads, between_write_and_read};
 use tagwire_os::{Atomic, Fixed};
 
-use crate::bus::{after_earlier_writes, before_later_reads, between_write_and_read};
 use crate::{Dma, Error};
 
 /// The longest ring that this driver makes.
