@@ -32,9 +32,23 @@ need_packages() {
   done
   [ ${#missing[@]} = 0 ] && return
   echo "installing ${missing[*]}"
-  as_root apt-get update -qq
+  # Once will do for a whole run of the tests.
+  if [ ! "$(find "$cache/apt-updated" -mmin -60 2>/dev/null)" ]; then
+    as_root apt-get update -qq
+    touch "$cache/apt-updated"
+  fi
   as_root env DEBIAN_FRONTEND=noninteractive \
     apt-get -o DPkg::Lock::Timeout=300 install -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# Cargo gives a crate the features that the chosen packages need, and with other features it builds
+# Tagwire anew. So proofs choose `--workspace` for a debug build, as `cargo test` did, and have
+# `tagwire-cli` among the packages of a release build, as scripts/install has.
+
+# Usage: test_binaries CARGO-OPTION... Builds those tests, and prints their paths.
+test_binaries() {
+  cargo test --quiet --locked --no-run --message-format json-render-diagnostics "$@" |
+    jq -r 'select(.profile.test) | .executable'
 }
 
 # Builds the command and the C libraries, or the components named, and installs them under $prefix.
