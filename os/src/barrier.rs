@@ -7,9 +7,12 @@
 #![allow(unsafe_code)]
 
 use std::arch::asm;
-use std::sync::atomic::{Ordering::SeqCst, compiler_fence, fence};
+use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
+use std::sync::atomic::compiler_fence;
 
 use rustix::thread::{MembarrierCommand, membarrier};
+
+use crate::atomic::{fence, model_fence};
 
 /// A pair of barriers. Where the kernel denies `membarrier`, both are ordinary fences.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,7 +46,7 @@ impl Barrier {
     /// The frequent side.
     #[inline(always)]
     pub fn light(self) {
-        if self.0.is_some() { compiler_fence(SeqCst) } else { full_fence() }
+        if self.0.is_some() { Self::registered_light() } else { full_fence() }
     }
 
     /// Whether the kernel provides the heavy side.
@@ -54,6 +57,7 @@ impl Barrier {
     /// The frequent side of a barrier that is known to be [asymmetric](Self::is_asymmetric).
     #[inline(always)]
     pub fn registered_light() {
+        model_fence(SeqCst);
         compiler_fence(SeqCst);
     }
 
@@ -80,6 +84,7 @@ fn full_fence() {
 /// A device sees later writes, to memory or to its registers, after all earlier ones.
 #[inline(always)]
 pub fn after_earlier_writes() {
+    model_fence(Release);
     // SAFETY: a barrier touches no register or memory.
     unsafe {
         #[cfg(target_arch = "x86_64")]
@@ -92,6 +97,7 @@ pub fn after_earlier_writes() {
 /// Later reads see all that a device wrote ahead of what has been read so far.
 #[inline(always)]
 pub fn before_later_reads() {
+    model_fence(Acquire);
     // SAFETY: a barrier touches no register or memory.
     unsafe {
         #[cfg(target_arch = "x86_64")]
@@ -104,8 +110,9 @@ pub fn before_later_reads() {
 /// Keeps a read from passing an earlier write, which even x86 allows in ordinary memory.
 #[inline(always)]
 pub fn between_write_and_read() {
+    model_fence(SeqCst);
     #[cfg(target_arch = "x86_64")]
-    fence(SeqCst);
+    std::sync::atomic::fence(SeqCst);
     #[cfg(target_arch = "aarch64")]
     // SAFETY: a barrier touches no register or memory.
     unsafe {

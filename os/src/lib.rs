@@ -6,6 +6,7 @@
 #[cfg(not(all(any(target_arch = "x86_64", target_arch = "aarch64"), target_endian = "little")))]
 compile_error!("Tagwire runs only on x86-64 and little-endian AArch64");
 
+pub mod atomic;
 pub mod barrier;
 mod biased_lock;
 mod error;
@@ -14,9 +15,11 @@ mod file_limit;
 pub mod fork;
 pub mod heap;
 mod loan;
-#[cfg(target_arch = "x86_64")]
+#[cfg(all(target_arch = "x86_64", not(feature = "loom")))]
 mod long_copy;
 mod mapping;
+#[cfg(feature = "loom")]
+pub mod model;
 mod peer_memory;
 mod per_process;
 mod prefetch;

@@ -49,6 +49,8 @@ impl SharedFile {
         })
         .to("map shared memory")?;
         let start = NonNull::new(map.as_mut_ptr()).expect("mmap does not return null");
+        #[cfg(feature = "loom")]
+        let map = (crate::model::shadow::Known::new(start.as_ptr(), self.len, self.as_fd()), map);
         // SAFETY: `map` keeps the range mapped, and the seal keeps the file beneath it.
         Ok(unsafe { Mapping::from_raw(start, self.len, map) })
     }

@@ -24,6 +24,8 @@ macro_rules! atomics {
     )*};
 }
 atomics!(AtomicU8, AtomicU16, AtomicU32, AtomicU64);
+#[cfg(feature = "loom")]
+atomics!(crate::atomic::AtomicU16, crate::atomic::AtomicU32, crate::atomic::AtomicU64);
 
 /// Bytes that may be read, by copying.
 #[derive(Clone, Copy, Debug)]
@@ -227,9 +229,9 @@ impl<'a> Region<'a> {
     }
 
     #[inline]
-    #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+    #[cfg_attr(any(not(target_arch = "x86_64"), feature = "loom"), expect(unused_variables))]
     fn fill_across_cores(self, from: View<'_>, is_shared: bool) {
-        #[cfg(target_arch = "x86_64")]
+        #[cfg(all(target_arch = "x86_64", not(feature = "loom")))]
         if (crate::long_copy::SHORTEST..=self.len()).contains(&from.len) {
             // SAFETY: both hold `from.len` bytes, and ours are writable.
             return unsafe {
@@ -275,6 +277,8 @@ unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
             to.add(last).cast::<T>().write_unaligned(tail);
         }
     }
+    #[cfg(feature = "loom")]
+    crate::model::shadow::copy(from, to, len);
     // SAFETY: each arm stays within `len` bytes.
     unsafe {
         match len {

@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034
 # Unpacks Debian's packages into a folder of the cache. Nothing is installed, so this needs no
 # privileges and cannot disturb the machine's own.
 

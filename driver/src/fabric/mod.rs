@@ -8,6 +8,8 @@ mod costs;
 mod link;
 mod links;
 mod names;
+#[cfg(all(test, feature = "loom"))]
+mod orderings;
 mod polled;
 mod pool;
 mod receive;

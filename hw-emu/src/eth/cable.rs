@@ -6,8 +6,8 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64};
 
+use tagwire_os::atomic::{AtomicU32, AtomicU64};
 use tagwire_os::{Fixed, OsError, SharedFile, View, fork};
 
 use super::MAX_FRAME;

@@ -6,6 +6,8 @@ mod cable;
 mod device;
 mod engine;
 mod faults;
+#[cfg(all(test, feature = "loom"))]
+mod orderings;
 mod registers;
 mod settings;
 mod virtqueue;

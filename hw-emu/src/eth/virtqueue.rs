@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64};
 
+use tagwire_os::atomic::{AtomicU16, AtomicU32, AtomicU64};
 use tagwire_os::{Atomic, Mapping, Region, View};
 
 use crate::iommu::{Fault, Iommu, MAX_WINDOW};

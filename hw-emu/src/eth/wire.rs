@@ -6,11 +6,12 @@
 
 use std::collections::BTreeMap;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::atomic::{Ordering::SeqCst, fence};
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use rustix::io::Errno;
 use rustix::time::{ClockId, Timespec, clock_gettime};
+use tagwire_os::atomic::fence;
 use tagwire_os::{Channel, Event, Listener, OsError, Poller, Received, SharedFile, Timer};
 
 use super::WireName;

@@ -1,7 +1,8 @@
 //! The few operations that the rings need, so that a model checker can stand in for the memory.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 
+use tagwire_os::atomic::{AtomicU64, fence};
 use tagwire_os::{Region, View};
 
 /// Shared memory, addressed in bytes.
@@ -43,7 +44,7 @@ impl Memory for Region<'_> {
 
     #[inline]
     fn fence(self) {
-        std::sync::atomic::fence(Ordering::SeqCst);
+        fence(Ordering::SeqCst);
     }
 
     #[inline(always)]

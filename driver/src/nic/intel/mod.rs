@@ -4,6 +4,8 @@
 
 #[cfg(test)]
 pub(super) mod model;
+#[cfg(all(test, feature = "loom"))]
+mod orderings;
 pub(super) mod phy;
 pub(super) mod registers;
 pub(super) mod ring;

@@ -6,8 +6,9 @@
 
 use std::collections::VecDeque;
 use std::marker::PhantomData;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
+use tagwire_os::atomic::AtomicU64;
 use tagwire_os::barrier::before_later_reads;
 
 use super::Chip;

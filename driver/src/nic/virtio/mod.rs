@@ -1,5 +1,7 @@
 //! The virtio-net driver (virtio 1.2, section 5.1), for modern devices on PCI or vhost-user.
 
+#[cfg(all(test, feature = "loom"))]
+mod orderings;
 mod pci;
 mod queues;
 mod ring;

@@ -3,8 +3,8 @@
 //! The device may be silicon, so the bus's barriers stand beside the atomics' own ordering.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64};
 
+use tagwire_os::atomic::{AtomicU16, AtomicU32, AtomicU64};
 use tagwire_os::barrier::{after_earlier_writes, before_later_reads, between_write_and_read};
 use tagwire_os::{Atomic, Fixed};
 
