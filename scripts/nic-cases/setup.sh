@@ -108,10 +108,29 @@ case_huge_pages() {
   explained "uio:$PCI_A" "too few huge pages" "0 free" "sysctl vm.nr_hugepages="
   advised=${said#*nr_hugepages=}
   echo "${advised%%\`*}" >/proc/sys/vm/nr_hugepages
+  # Not every machine has it mounted.
+  umount /dev/hugepages
   says 0 -- nic-checks "uio:$PCI_A" - open
   as=(setpriv --bounding-set -sys_admin)
   explained "uio:$PCI_A" CAP_SYS_ADMIN
   as=()
+}
+
+# Nothing but a reboot undoes it.
+case_lockdown() {
+  local driver
+  set_aside uio "$PCI_A"
+  [ ! -e "/run/tagwire/nics/$PCI_B" ] || give_back "$PCI_B"
+  driver=$(driver_of "$PCI_B")
+  mount -t securityfs securityfs /sys/kernel/security
+  says 0 "is ready" -- tagwire doctor "uio:$PCI_A"
+  echo integrity >/sys/kernel/security/lockdown
+  explained "uio:$PCI_A" "locked down" "Secure Boot"
+  says 1 "locked down" -- tagwire bind --uio "$PCI_B"
+  [[ $(driver_of "$PCI_B") = "$driver" && ! -e /run/tagwire/nics/$PCI_B ]] || fail "a refusal moved $PCI_B"
+  umount /sys/kernel/security
+  says 1 "locked down" -- nic-checks "uio:$PCI_A" - open
+  give_back "$PCI_A"
 }
 
 case_modules() {

@@ -18,10 +18,24 @@ linux_peer() {
 case_linux_peer() { each_pair linux_peer vfio; }
 case_linux_peer_uio() { each_pair linux_peer uio; }
 
+free_pages() { awk '$1 == "HugePages_Free:" { print $2 }' /proc/meminfo; }
+
+# Usage: held_pages FREE_BEFORE. Each NIC's pages outlive its killed owner, until an open or unbind.
+held_pages() {
+  local held=$(($1 - $(free_pages)))
+  ((held >= 2)) || fail "only $held huge pages outlived the owner of two ${kind}s"
+  nic-checks "uio:$a" - open
+  (($1 - $(free_pages) == held / 2)) || fail "opening one $kind did not free just its own pages"
+  give_back "$b"
+  (($(free_pages) == $1)) || fail "unbind did not free the pages of $kind"
+  set_aside uio "$b"
+}
+
 # Kills a process in the middle of its DMA. Its NICs must be its alone before, and work after.
 lifetime() {
-  local flood command
+  local flood command free
   set_aside "$1" "$a" "$b"
+  free=$(free_pages)
   exec 3< <(exec nic-checks "$1:$a" "$1:$b" flood)
   flood=$!
   read -r -t 120 _ <&3 || fail "$kind did not start under $1"
@@ -31,6 +45,7 @@ lifetime() {
   wait "$flood" || true
   command=$(od -An -tu2 -j4 -N2 "/sys/bus/pci/devices/$a/config")
   (((command & 4) == 0)) || fail "$kind is still a bus master after its process died"
+  [ "$1" = vfio ] || held_pages "$free"
   nic-checks "$1:$a" "$1:$b" reopen fork || fail "$kind after SIGKILL under $1"
 }
 case_lifetime() { each_pair lifetime vfio; }

@@ -6,13 +6,16 @@ use std::process::Command;
 use tagwire_driver::host::{Access, BindOptions, Function, Host, InterfaceAddress, is_link_local};
 
 use super::name::Name;
+use crate::values::count_in;
 use crate::{Outcome, print};
 
 const NOTES: &str = "\
-It needs root. The kernel has no interface for the NIC until `tagwire unbind` or a reboot.
+It needs root. The kernel has no interface for the NIC until `tagwire unbind` or a reboot. With \
+--vfs it keeps the NIC, and loses the link for a few seconds.
 
-Example:
-  sudo tagwire bind eth1 --ip 192.0.2.1/24 --user \"$USER\"";
+Examples:
+  sudo tagwire bind eth1 --ip 192.0.2.1/24 --user \"$USER\"
+  sudo tagwire bind eth1 --vfs 7 --ip 192.0.2.11/24 --user \"$USER\"";
 
 #[derive(clap::Args)]
 #[command(after_help = NOTES)]
@@ -22,6 +25,11 @@ pub struct Arguments {
     /// Its address, as 192.0.2.1/24 or 2001:db8::1/64 [default: the one that it has now]
     #[arg(long, value_name = "ADDRESS/PREFIX")]
     ip: Option<InterfaceAddress>,
+    /// Leave an Intel 82576 to Linux, and set aside N virtual functions of it, one for each
+    /// process. They get consecutive addresses from --ip on
+    #[arg(long, value_name = "N", conflicts_with_all = ["uio", "force"], allow_negative_numbers = true)]
+    #[arg(value_parser = count_in(1..=usize::from(u16::MAX)))]
+    vfs: Option<usize>,
     /// Use UIO, for a machine without an IOMMU. The NIC can then write anywhere in memory
     #[arg(long)]
     uio: bool,
@@ -39,6 +47,8 @@ enum Error {
     Contradiction(&'static str),
     #[error("--user needs VFIO: whoever drives a NIC through UIO can reach all memory")]
     UserWithUio,
+    #[error("--vfs needs the first function's address, as in --ip 192.0.2.11/24")]
+    NoFirstAddress,
     #[error("there is no such user; expected an account's name or number")]
     NoSuchUser,
     #[error("cannot run `id` to look the user up: {0}")]
@@ -55,6 +65,13 @@ pub fn run(arguments: Arguments) -> Outcome {
     } else if arguments.ip.zip(ip).is_some_and(|(flag, option)| flag != option) {
         return Err(Error::Contradiction("--ip").into());
     }
+    if let Some(count) = arguments.vfs {
+        if named.access == Some(Access::Uio) {
+            return Err(Error::Contradiction("--vfs").into());
+        }
+        let first = arguments.ip.or(ip).ok_or(Error::NoFirstAddress)?;
+        return divide(&Host::new().find(named.nic)?, count, first, arguments.user);
+    }
     let nic = Host::new().find(named.nic)?;
     let mut options = BindOptions::default();
     options.access = if arguments.uio { Access::Uio } else { named.access.unwrap_or_default() };
@@ -64,19 +81,44 @@ pub fn run(arguments: Arguments) -> Outcome {
     options.ip = arguments.ip.or(ip).or_else(|| present_address(&nic));
     options.force = arguments.force;
     let record = nic.bind(&options)?;
-    if let (Some(user), Some(node)) = (arguments.user, nic.node(Access::Vfio)) {
-        std::os::unix::fs::chown(&node, Some(user), None).map_err(|cause| Error::Owner {
-            node,
-            user,
-            cause,
-        })?;
-    }
+    hand_over(&nic, arguments.user)?;
 
     print(format_args!("{} is set aside as {}", nic.address(), record.device()))?;
     if record.ip.is_none() {
         print("It has no IP address; run this again with --ip to give it one.")?;
     }
-    if let Err(error) = nic.examine(options.access, &mut Default::default()) {
+    say_if_not_ready(&nic, options.access)
+}
+
+fn divide(card: &Function, count: usize, first: InterfaceAddress, user: Option<u32>) -> Outcome {
+    let mut taken = Vec::new();
+    for interface in tagwire_os::udp::interfaces()? {
+        taken.extend(interface.addresses.iter().map(|&(ip, _)| (ip, interface.name.clone())));
+    }
+    let records = card.bind_functions(count, first, &taken)?;
+    let functions = card.virtual_functions();
+    if let Err(error) = functions.iter().try_for_each(|function| hand_over(function, user)) {
+        card.unbind(false)?;
+        return Err(error.into());
+    }
+    for record in records {
+        print(format_args!("{} is set aside as {}", record.address, record.device()))?;
+    }
+    // What keeps one from working keeps them all.
+    functions.first().map_or(Ok(()), |function| say_if_not_ready(function, Access::Vfio))
+}
+
+fn hand_over(nic: &Function, user: Option<u32>) -> Result<(), Error> {
+    let (Some(user), Some(node)) = (user, nic.node(Access::Vfio)) else { return Ok(()) };
+    std::os::unix::fs::chown(&node, Some(user), None).map_err(|cause| Error::Owner {
+        node,
+        user,
+        cause,
+    })
+}
+
+fn say_if_not_ready(nic: &Function, access: Access) -> Outcome {
+    if let Err(error) = nic.examine(access, &mut Default::default()) {
         print(format_args!("It is not ready yet: {error}"))?;
     }
     Ok(())

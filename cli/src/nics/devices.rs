@@ -59,6 +59,7 @@ impl Entry {
             "address": self.nic.address().to_string(),
             "id": self.ids(),
             "model": self.nic.model().map(|model| model.to_string()),
+            "card": self.nic.card().map(|card| card.address().to_string()),
             "driver": self.nic.driver(),
             "interfaces": self.nic.interfaces(),
             "iommu_group": self.nic.iommu_group(),

@@ -40,7 +40,7 @@ struct Patient {
 pub fn run(arguments: Arguments) -> Outcome {
     let host = Host::new();
     let patients = match &arguments.nic {
-        Some(name) => vec![Patient::named(&host, name)?],
+        Some(name) => Patient::named(&host, name)?.or_its_functions(),
         None => {
             let (bound, others): (Vec<_>, Vec<_>) =
                 host.nics().into_iter().partition(is_meant_for_us);
@@ -84,6 +84,16 @@ impl Patient {
         take_endpoint_options(&mut options, recorded)?;
         let nic = nic?;
         Ok(Self { access: access.unwrap_or_else(|| intended_access(&nic)), nic, options })
+    }
+
+    /// A card that was bound with `--vfs` stands for its functions.
+    fn or_its_functions(self) -> Vec<Self> {
+        let functions = self.nic.virtual_functions();
+        if !self.nic.is_divided() || functions.is_empty() {
+            return vec![self];
+        }
+        let patient = |nic| Self { nic, access: self.access, options: self.options.clone() };
+        functions.into_iter().map(patient).collect()
     }
 
     fn examine(mut self) -> Result<DeviceSpec, Error> {

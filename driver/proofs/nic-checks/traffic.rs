@@ -68,8 +68,18 @@ pub fn rings(a: &str, b: &str) {
     assert_ne!(sender.mac(), receiver.mac());
     exchange(&mut sender, &mut receiver, 300);
     for _ in 0..2 {
-        burst_then_silence(&mut sender, &mut receiver, b.starts_with("vfio"));
+        let (address, before) = (b.strip_prefix("vfio:"), b.strip_prefix("vfio:").map(interrupts));
+        burst_then_silence(&mut sender, &mut receiver, address.is_some());
+        // A driver may wake a sleeper by itself, too.
+        assert!(address.is_none() || address.map(interrupts) > before, "{b} raised no interrupt");
     }
+}
+
+/// How many the kernel has had from the NIC at `address`.
+fn interrupts(address: &str) -> u64 {
+    let table = std::fs::read_to_string("/proc/interrupts").unwrap();
+    let cells = table.lines().filter(|line| line.contains(address)).flat_map(str::split_whitespace);
+    cells.filter_map(|cell| cell.parse::<u64>().ok()).sum()
 }
 
 fn burst_then_silence(sender: &mut Nic, receiver: &mut Nic, has_interrupts: bool) {

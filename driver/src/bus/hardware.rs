@@ -22,7 +22,8 @@ pub(super) trait Backend: Send {
     fn map_bar(&self, bar: u8) -> Result<Bar, Error>;
 
     /// Gives at least `len` bytes that the device can reach. `outstanding` is how many it is
-    /// still expected to need, for the advice that comes with a shortage.
+    /// still expected to need, for the advice that comes with a shortage. A driver resets its
+    /// NIC before it asks for memory.
     fn pin(&mut self, len: usize, outstanding: usize) -> Result<Chunk, Error>;
 
     fn interrupt(&mut self, vector: u16) -> Result<BorrowedFd<'_>, Error>;
@@ -57,8 +58,8 @@ impl Hardware {
         let function = Host::new().function(address)?;
         function.require(function.obstacles_to_opening(access))?;
         let backend: Box<dyn Backend> = match access {
-            Access::Vfio => Box::new(Vfio::open(function)?),
-            Access::Uio => Box::new(Uio::open(function)?),
+            Access::Vfio => Box::new(Vfio::open(function.clone())?),
+            Access::Uio => Box::new(Uio::open(function.clone())?),
         };
         let mut bus = Self {
             bars: Default::default(),
@@ -71,6 +72,10 @@ impl Hardware {
         // A killed owner may have left the rings running. Where no reset exists, the NIC's
         // driver stops them before it turns bus mastering on.
         let was_reset = bus.backend.reset()?;
+        if !function.keep_link_awake() {
+            log!(warn, %address, "PCIe link power management is on, and can hang an 82574; \
+                run `sudo tagwire bind` again, or turn ASPM off in the firmware");
+        }
         log!(debug, %address, %access, was_reset, "opened a PCI function");
         Ok(bus)
     }

@@ -5,8 +5,11 @@
 #![allow(unsafe_code)]
 
 use std::alloc::Layout;
+use std::ffi::CString;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
@@ -83,6 +86,23 @@ pub(super) fn huge(len: usize, page_size: usize) -> Option<Mapping> {
     })?;
     // SAFETY: `pages` keeps them mapped, and mapping them reserved them.
     Some(unsafe { Mapping::from_raw(pages.0, len, pages) })
+}
+
+/// Makes `folder` a hugetlbfs, unless it is one.
+pub(super) fn mount_huge(folder: &Path) -> io::Result<()> {
+    std::fs::create_dir_all(folder)?;
+    // Two processes that both mounted it would hide each other's files.
+    let lock = std::fs::File::open(folder)?;
+    let is_mounted = || rustix::fs::statfs(folder).map(|it| it.f_type == libc::HUGETLBFS_MAGIC);
+    if is_mounted()? || lock.lock().and_then(|()| Ok(is_mounted()?))? {
+        return Ok(());
+    }
+    let (folder, kind) = (CString::new(folder.as_os_str().as_bytes())?, c"hugetlbfs".as_ptr());
+    // SAFETY: the three strings outlive the call, and it needs no data.
+    match unsafe { libc::mount(kind, folder.as_ptr(), kind, 0, std::ptr::null()) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
 }
 
 /// Maps these pages of a private huge-page file one after another, and locks them.

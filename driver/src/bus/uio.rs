@@ -3,11 +3,12 @@
 use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use rustix::fs::{self, FallocateFlags, FlockOperation, MemfdFlags};
+use rustix::fs::{self, FallocateFlags, FlockOperation, Mode, OFlags};
 use rustix::io::Errno;
-use tagwire_os::{Attempt, Mapping, PrivateFd};
+use tagwire_os::{Attempt, Mapping, PrivateFd, fork};
 
 use super::hardware::Backend;
 use super::mmio::Bar;
@@ -25,6 +26,34 @@ pub(super) struct Uio {
     _node: PrivateFd,
     config: PrivateFd,
     function: Function,
+    has_pinned: bool,
+}
+
+/// Removes a file of huge pages when it is dropped, which a killed process never does.
+struct PageFile {
+    path: PathBuf,
+    epoch: usize,
+}
+
+impl PageFile {
+    fn create(function: &Function) -> Result<(Self, PrivateFd), Error> {
+        pages::mount_huge(&function.host().huge_page_folder())
+            .to("mount hugetlbfs at /dev/hugepages")?;
+        let path = function.page_file(tagwire_os::random()?);
+        let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let file = PrivateFd::open(|| fs::open(&path, flags, Mode::RUSR | Mode::WUSR))
+            .to("create a file in /dev/hugepages")?;
+        Ok((Self { path, epoch: fork::epoch() }, file))
+    }
+}
+
+impl Drop for PageFile {
+    fn drop(&mut self) {
+        if self.epoch == fork::epoch() {
+            // The NIC's next owner may have removed it already.
+            let _ = fs::unlink(&self.path);
+        }
+    }
 }
 
 impl Uio {
@@ -42,10 +71,12 @@ impl Uio {
         let node = function.open(&node)?;
 
         let mut command = [0];
-        rustix::io::pread(&config, &mut command, COMMAND_HIGH)
-            .and_then(|_| rustix::io::pwrite(&config, &[command[0] | INTX_DISABLE], COMMAND_HIGH))
-            .to("silence a NIC's interrupt pin")?;
-        Ok(Self { _node: node, config, function })
+        let silenced = rustix::io::pread(&config, &mut command, COMMAND_HIGH)
+            .and_then(|_| rustix::io::pwrite(&config, &[command[0] | INTX_DISABLE], COMMAND_HIGH));
+        // A container may not have the file that tells of it.
+        function.require((silenced == Err(Errno::PERM)).then_some(Obstacle::Lockdown))?;
+        silenced.to("silence a NIC's interrupt pin")?;
+        Ok(Self { _node: node, config, function, has_pinned: false })
     }
 
     /// Where each huge page of `memory` lies in RAM.
@@ -87,14 +118,16 @@ impl Backend for Uio {
     /// The device needs pages that are neighbours in RAM, and the kernel hands them out in no
     /// order. So this takes pages until enough are neighbours, and gives the others back.
     fn pin(&mut self, len: usize, outstanding: usize) -> Result<Chunk, Error> {
+        if !std::mem::replace(&mut self.has_pinned, true) {
+            self.function.free_held_pages();
+        }
         let host = self.function.host();
         // Counted now, before the search has emptied the pool.
         let shortage = host.huge_page_shortage(outstanding);
         let shortage = || self.function.blocked(shortage.clone());
-        let size = host.huge_pages().ok_or_else(shortage)?.size;
-        let flags = MemfdFlags::CLOEXEC | MemfdFlags::HUGETLB;
-        let file = PrivateFd::open(|| fs::memfd_create("tagwire-dma", flags))
-            .to("create a file of huge pages")?;
+        host.huge_pages().ok_or_else(shortage)?;
+        let (name, file) = PageFile::create(&self.function)?;
+        let size = fs::fstatfs(&file).to("find the size of a huge page")?.f_bsize as usize;
         let allocate = |mode, page: usize| {
             let offset = (page * size) as u64;
             let call = || fs::fallocate(&file, mode, offset, size as u64);
@@ -124,10 +157,8 @@ impl Backend for Uio {
                 .to("free a huge page")?;
         }
         let memory = gather(&run)?;
-        // A dying process loses its mappings before its descriptors. Held by a descriptor too,
-        // the pages stay ours until about when the node closes.
         Ok(Chunk {
-            _device_side: Box::new(file),
+            _device_side: Box::new(name),
             memory: Arc::new(memory),
             iova: addresses[run[0]],
         })

@@ -6,7 +6,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use super::{Access, Function, Host, InterfaceAddress, Obstacle, Record, RecordError, hex, read};
+use super::{
+    Access, Function, Host, InterfaceAddress, Obstacle, Record, RecordError, SriovError, read,
+};
 use crate::{Error, PciAddress};
 
 /// How to set a NIC aside.
@@ -32,6 +34,10 @@ pub enum BindError {
     /// Its record is unreadable.
     #[error(transparent)]
     Record(#[from] RecordError),
+
+    /// Its virtual functions cannot be made or removed.
+    #[error(transparent)]
+    Sriov(#[from] SriovError),
 
     /// The kernel is using the NIC.
     #[error("{address} was left alone, as {}. Taking it would cut its connections: \
@@ -93,10 +99,7 @@ impl Function {
         if must_move {
             self.require_idle()?;
         }
-        self.host().load(access.driver());
-        if access == Access::Vfio {
-            self.host().load(super::VFIO_IOMMU_MODULE);
-        }
+        self.host().load_modules(access);
         self.require(self.host().missing_module(access))?;
 
         let (driver, driver_override) = (self.driver(), self.driver_override());
@@ -104,14 +107,7 @@ impl Function {
         let mut record = match earlier.clone() {
             // Binding twice must not forget the first driver.
             Some(earlier) if self.access().is_some() || driver.is_none() => earlier,
-            _ => Record {
-                address: self.address(),
-                access,
-                ip: None,
-                driver: driver.clone(),
-                driver_override: driver_override.clone(),
-                interface: self.interfaces().into_iter().next(),
-            },
+            _ => Record::new(self, access),
         };
         (record.access, record.ip) = (access, options.ip.or(record.ip));
         // The record comes first, so that `unbind` can mend an interrupted move.
@@ -123,14 +119,24 @@ impl Function {
             }
             return Err(error);
         }
+        if access != Access::Uio {
+            self.free_held_pages();
+        }
+        self.keep_link_awake();
         Ok(record)
     }
 
     /// Gives the NIC back to the driver that it had. With `force`, one that has no usable record,
     /// or that its driver refuses, goes to whichever driver the kernel picks. Of a NIC that is
-    /// gone, it removes the record.
+    /// gone, it removes the record. Of a card, it removes the virtual functions that were made.
     pub fn unbind(&self, force: bool) -> Result<(), BindError> {
+        if self.is_divided() {
+            return self.unbind_functions(force);
+        }
         let record = match self.record() {
+            Ok(Some(Record { card: Some(card), .. })) if self.is_nic() && !force => {
+                return Err(SriovError::OneOfMany { function: self.address(), card }.into());
+            }
             Ok(Some(record)) => Some(record),
             Ok(None) if force && self.is_nic() => None,
             Ok(None) => return Err(BindError::NotSetAside(self.address())),
@@ -145,6 +151,7 @@ impl Function {
                 self.give_back(record, force)?;
             }
         }
+        self.free_held_pages();
         self.store(None).map_err(writing(&self.record_path()))
     }
 
@@ -171,9 +178,11 @@ impl Function {
             return vec!["its interface is in another network namespace".into()];
         }
         let mut uses = Vec::new();
+        if !self.virtual_functions().is_empty() {
+            uses.push("it has virtual functions".into());
+        }
         for name in interfaces {
-            let flags = self.interface_folder().and_then(|at| read(&at.join(&name).join("flags")));
-            if flags.and_then(|flags| hex(&flags)).is_none_or(|flags| flags & 1 != 0) {
+            if self.is_up(&name) {
                 uses.push(format!("{name} is up"));
             }
             let mentions = |table| {
@@ -188,7 +197,7 @@ impl Function {
     }
 
     /// Unbinding from VFIO would block until its user left, and from UIO would not even wait.
-    fn require_idle(&self) -> Result<(), Error> {
+    pub(super) fn require_idle(&self) -> Result<(), Error> {
         let Some(access) = self.access() else { return Ok(()) };
         self.require(self.other_user(access))?;
         // The kernel also knows of users that `/proc` hides from us.
@@ -201,12 +210,16 @@ impl Function {
         Ok(())
     }
 
-    fn driver_override(&self) -> Option<String> {
+    pub(super) fn driver_override(&self) -> Option<String> {
         read(&self.path("driver_override")).filter(|name| name != "(null)" && !name.is_empty())
     }
 
     /// Leaves the NIC with `driver`, and `driver_override` holding `afterwards`.
-    fn move_to(&self, driver: Option<&str>, afterwards: Option<&str>) -> Result<(), BindError> {
+    pub(super) fn move_to(
+        &self,
+        driver: Option<&str>,
+        afterwards: Option<&str>,
+    ) -> Result<(), BindError> {
         let set_override = |name: Option<&str>| {
             write(&self.path("driver_override"), &format!("{}\n", name.unwrap_or_default()))
         };
@@ -242,7 +255,7 @@ impl Function {
 
 impl Host {
     /// Keeps other `bind`s and `unbind`s out until the file is dropped.
-    fn lock_records(&self) -> Result<File, BindError> {
+    pub(super) fn lock_records(&self) -> Result<File, BindError> {
         let folder = self.records();
         let lock = || {
             std::fs::create_dir_all(&folder)?;
@@ -258,6 +271,13 @@ impl Host {
         lock().map_err(writing(&folder))
     }
 
+    pub(super) fn load_modules(&self, access: Access) {
+        self.load(access.driver());
+        if access == Access::Vfio {
+            self.load(super::VFIO_IOMMU_MODULE);
+        }
+    }
+
     /// Tries to load a driver's module. The caller finds out whether the driver is there.
     fn load(&self, driver: &str) {
         if !self.path("sys/bus/pci/drivers").join(driver).exists() {
@@ -267,10 +287,10 @@ impl Host {
     }
 }
 
-fn write(path: &Path, text: &str) -> Result<(), BindError> {
+pub(super) fn write(path: &Path, text: &str) -> Result<(), BindError> {
     std::fs::write(path, text).map_err(writing(path))
 }
 
-fn writing(path: &Path) -> impl FnOnce(io::Error) -> BindError {
+pub(super) fn writing(path: &Path) -> impl FnOnce(io::Error) -> BindError {
     move |cause| BindError::Write { path: path.into(), cause }
 }

@@ -36,7 +36,8 @@ impl Function {
             obstacles.extend(self.host().memory_lock_shortage(dma));
         }
         if access == Access::Uio {
-            let shortage = self.host().huge_page_shortage(dma);
+            // Opening frees what the last owner left.
+            let shortage = self.host().huge_page_shortage(dma.saturating_sub(self.held_pages()));
             if matches!(shortage, Obstacle::NoHugePages { needed, free, .. } if free < needed) {
                 obstacles.push(shortage);
             }
@@ -49,16 +50,50 @@ impl Function {
         if self.model().is_none() {
             return Some(Obstacle::UnknownModel { ids: self.ids() });
         }
-        match (access, self.iommu_group()) {
-            (Access::Vfio, None) => {
-                let has = |table| self.host().path("sys/firmware/acpi/tables").join(table).exists();
-                Some(Obstacle::NoIommu { in_firmware: ["DMAR", "IVRS"].into_iter().any(has) })
-            }
-            (Access::Uio, Some(_)) => read(&self.path("iommu_group/type"))
-                .is_none_or(|domain| domain != "identity")
-                .then_some(Obstacle::TranslatingIommu),
-            _ => None,
+        if self.is_divided() {
+            let count = self.virtual_functions().len();
+            return Some(Obstacle::Divided { address: self.address(), count });
         }
+        match access {
+            Access::Vfio => self.missing_iommu(),
+            // Only VFIO makes up the ids that its configuration space lacks.
+            Access::Uio if self.card().is_some() => Some(Obstacle::FunctionWithoutVfio),
+            Access::Uio if self.host().is_locked_down() => Some(Obstacle::Lockdown),
+            Access::Uio => {
+                self.iommu_group()?;
+                let domain = read(&self.path("iommu_group/type"));
+                domain.is_none_or(|it| it != "identity").then_some(Obstacle::TranslatingIommu)
+            }
+        }
+    }
+
+    pub(super) fn missing_iommu(&self) -> Option<Obstacle> {
+        let has = |table| self.host().path("sys/firmware/acpi/tables").join(table).exists();
+        let missing = || Obstacle::NoIommu { in_firmware: ["DMAR", "IVRS"].into_iter().any(has) };
+        self.iommu_group().is_none().then(missing)
+    }
+
+    /// [`Obstacle::ReservedRegions`], if that is why the kernel would not give the NIC's group an
+    /// address space. Linux 6.1 says `EPERM`, and only on Intel's IOMMU; later ones say `EINVAL`.
+    pub(crate) fn reserved_regions(&self, refusal: Errno) -> Option<Obstacle> {
+        let is_intel = self.path("iommu/intel-iommu").exists();
+        if refusal != Errno::INVAL && !(refusal == Errno::PERM && is_intel) {
+            return None;
+        }
+        let regions = read(&self.path("iommu_group/reserved_regions"))?;
+        let direct = regions.lines().filter_map(|line| line.strip_suffix(" direct"));
+        let regions: Vec<_> = direct.map(|range| range.replace(' ', "-")).collect();
+        (!regions.is_empty()).then_some(Obstacle::ReservedRegions { regions })
+    }
+
+    /// Why `VFIO_SET_IOMMU` failed, as far as that can be told.
+    pub(crate) fn iommu_refusal(&self, refusal: Errno) -> Option<Obstacle> {
+        let says = |file, text| read(&self.host().path(file)).is_some_and(|it| it.contains(text));
+        // The advice weakens the host, so it is not given where it cannot help.
+        let is_ruled_out = says("proc/interrupts", " IR-PCI-MSI")
+            || says("sys/module/vfio_iommu_type1/parameters/allow_unsafe_interrupts", "Y");
+        let is_remapping = refusal == Errno::PERM && !is_ruled_out;
+        self.reserved_regions(refusal).or(is_remapping.then_some(Obstacle::NoInterruptRemapping))
     }
 
     /// What rules out opening it, whatever the options.
@@ -87,6 +122,7 @@ impl Function {
             }
             _ => {}
         }
+        obstacles.extend(self.card_down());
         obstacles
     }
 
@@ -144,6 +180,11 @@ impl Host {
         let module = access.driver();
         let is_loaded = self.path("sys/bus/pci/drivers").join(module).exists();
         (!is_loaded).then_some(Obstacle::ModuleMissing { module })
+    }
+
+    /// The file lists the levels, with brackets round the one in force.
+    fn is_locked_down(&self) -> bool {
+        read(&self.path("sys/kernel/security/lockdown")).is_some_and(|it| !it.contains("[none]"))
     }
 
     fn memory_lock_shortage(&self, len: usize) -> Option<Obstacle> {

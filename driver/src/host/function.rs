@@ -78,6 +78,12 @@ impl Function {
         self.number("class").is_some_and(|class| class >> 16 == NETWORK_CONTROLLER)
     }
 
+    /// Whether one of its interfaces is up, or cannot be seen to be down.
+    pub(super) fn is_up(&self, interface: &str) -> bool {
+        let flags = self.interface_folder().and_then(|at| read(&at.join(interface).join("flags")));
+        flags.and_then(|flags| hex(&flags)).is_none_or(|flags| flags & 1 != 0)
+    }
+
     /// It exists while there are interfaces, but lists only those of this network namespace.
     pub(super) fn interface_folder(&self) -> Option<PathBuf> {
         // virtio puts a bus of its own in between.
@@ -138,7 +144,7 @@ impl Function {
         hex(&read(&self.path(name))?)
     }
 
-    fn link(&self, name: &str) -> Option<String> {
+    pub(super) fn link(&self, name: &str) -> Option<String> {
         Some(std::fs::read_link(self.path(name)).ok()?.file_name()?.to_str()?.to_owned())
     }
 }

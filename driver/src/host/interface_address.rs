@@ -60,6 +60,25 @@ impl InterfaceAddress {
         self.ip
     }
 
+    /// `count` consecutive addresses from this one on. Fails unless hosts of its network can have
+    /// them all.
+    pub fn range(self, count: usize) -> Result<Vec<Self>, Error> {
+        let next = |&Self { ip, prefix }: &Self| {
+            let next = match ip {
+                IpAddr::V4(ip) => IpAddr::V4(ip.to_bits().checked_add(1)?.into()),
+                IpAddr::V6(ip) => IpAddr::V6(ip.to_bits().checked_add(1)?.into()),
+            };
+            Self::new(next, prefix).filter(|_| share_prefix(ip, next, prefix))
+        };
+        let range: Vec<_> = std::iter::successors(Some(self), next).take(count).collect();
+        if range.len() < count {
+            let (what, room) = (format!("the first of {count} addresses"), range.len());
+            let expected = format!("room for them all in its subnet, which ends after {room}");
+            return Err(Error::invalid(what, self.to_string(), expected));
+        }
+        Ok(range)
+    }
+
     /// Fails unless `gateway` is another host of its network.
     pub fn check_gateway(self, gateway: IpAddr) -> Result<(), Error> {
         if self.is_neighbour(gateway) {
@@ -121,6 +140,22 @@ mod tests {
         }
         for text in ["192.0.2.255/24", "127.0.0.1/8", "0.1.2.3/8", "224.0.0.1/4", "192.0.2.1/33"] {
             assert!(text.parse::<InterfaceAddress>().is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_range_stays_among_the_hosts_of_its_subnet() {
+        for (first, room, last) in [
+            ("192.0.2.252/24", 3, "192.0.2.254/24"),
+            ("192.0.2.254/23", 257, "192.0.3.254/23"),
+            ("192.0.2.254/31", 2, "192.0.2.255/31"),
+            ("192.0.2.1/32", 1, "192.0.2.1/32"),
+            ("2001:db8::fffe/111", 0x1_0002, "2001:db8::1:ffff/111"),
+        ] {
+            let first: InterfaceAddress = first.parse().unwrap();
+            assert_eq!(first.range(room).unwrap()[room - 1].to_string(), last);
+            let refusal = first.range(room + 1).unwrap_err().to_string();
+            assert!(refusal.ends_with(&format!("ends after {room}")), "{refusal}");
         }
     }
 

@@ -1,13 +1,17 @@
 //! This machine's PCI NICs: finding them, setting them aside, and explaining why one cannot be used.
 
+mod aspm;
+mod auto;
 mod binding;
 mod checks;
 mod function;
 mod interface_address;
 mod model;
 mod obstacle;
+mod page_files;
 mod process;
 mod record;
+mod sriov;
 #[cfg(test)]
 mod tests;
 
@@ -15,13 +19,15 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+pub use auto::NoFreeNic;
 pub use binding::{BindError, BindOptions};
 pub use function::Function;
 pub use interface_address::{InterfaceAddress, is_link_local};
 pub(crate) use interface_address::{is_broadcast_of, share_prefix};
 pub use model::Model;
 pub use obstacle::{Obstacle, Unavailable};
-pub use record::{NoFreeNic, Record, RecordError};
+pub use record::{Record, RecordError};
+pub use sriov::SriovError;
 
 use crate::{DeviceKind, Error, PciAddress};
 
@@ -108,7 +114,8 @@ impl Host {
     /// Like [`find`](Self::find), but also gives a NIC of which only its record is left.
     pub fn find_to_unbind(&self, name: &str) -> Result<Function, Error> {
         let nic = Function::new(self.clone(), self.address_of(name.trim())?);
-        if nic.record_path().exists() { Ok(nic) } else { self.function(nic.address()) }
+        let is_recorded = nic.record_path().exists() || nic.is_divided();
+        if is_recorded { Ok(nic) } else { self.function(nic.address()) }
     }
 
     fn address_of(&self, name: &str) -> Result<PciAddress, Error> {

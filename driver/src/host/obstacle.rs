@@ -33,6 +33,48 @@ pub enum Obstacle {
     #[error("the IOMMU does not remap interrupts, so VFIO refuses it")]
     NoInterruptRemapping,
 
+    /// The firmware has the NIC, or a device in its group, reach fixed addresses at all times.
+    #[error("the firmware reserves DMA regions (RMRR) for it, so VFIO refuses it: {}",
+        regions.join(", "))]
+    ReservedRegions {
+        /// Their physical addresses.
+        regions: Vec<String>,
+    },
+
+    /// A locked-down kernel lets no process write a device's registers through sysfs.
+    #[error("the kernel is locked down, as under Secure Boot, which rules out UIO")]
+    Lockdown,
+
+    /// A virtual function was to be reached through UIO.
+    #[error("a virtual function needs VFIO")]
+    FunctionWithoutVfio,
+
+    /// The card's virtual functions are set aside, and they need its kernel driver.
+    #[error("Linux keeps it for its {count} virtual functions")]
+    Divided {
+        /// The card.
+        address: PciAddress,
+        /// How many it has.
+        count: usize,
+    },
+
+    /// A virtual function works only while its card is up.
+    #[error("its card's interface, {interface}, is down")]
+    CardDown {
+        /// That interface.
+        interface: String,
+    },
+
+    /// `auto` found no virtual function left.
+    #[error("no virtual function is free: {count} in use by {}",
+        list(holders, |(id, name)| format!("process {id} ({name})"), "other processes"))]
+    FunctionsTaken {
+        /// How many are in use, on all cards.
+        count: usize,
+        /// The processes' ids and names, as far as this user may see them.
+        holders: Vec<(u32, String)>,
+    },
+
     /// UIO hands the NIC physical addresses, which this IOMMU would block.
     #[error("the IOMMU translates for it, and would block UIO's physical addresses")]
     TranslatingIommu,
@@ -148,6 +190,21 @@ impl Obstacle {
             Self::NoInterruptRemapping => "turn on interrupt remapping in the firmware (QEMU: \
                 intremap=on) and boot without intremap=off; or, if you trust every user of VFIO: \
                 `echo 1 | sudo tee /sys/module/vfio_iommu_type1/parameters/allow_unsafe_interrupts`"
+                .into(),
+            Self::ReservedRegions { .. } => "update the firmware, or turn off what shares the \
+                card's memory with the management controller; or try another slot; or leave the \
+                NIC to the kernel and use xdp: or udp:"
+                .into(),
+            Self::Lockdown => {
+                "use VFIO, or leave the NIC to the kernel and use xdp: or udp:".into()
+            }
+            Self::FunctionWithoutVfio => "name it with vfio:, and leave out --uio".into(),
+            Self::Divided { address, .. } => {
+                format!("use auto, which takes one of them; or run `sudo tagwire unbind {address}`")
+            }
+            Self::CardDown { interface } => format!("run `sudo ip link set dev {interface} up`"),
+            Self::FunctionsTaken { .. } => "run fewer processes on this host, or make more \
+                functions with `tagwire bind --vfs`, or share a NIC with `tagwire serve`"
                 .into(),
             Self::TranslatingIommu => {
                 "use VFIO (`sudo tagwire bind NIC`), or boot with iommu=pt".into()

@@ -50,13 +50,16 @@ impl Host {
     /// The id and name of each process that has `file` open, among those that we may look into.
     pub(super) fn holders(&self, file: &Path) -> Vec<(u32, String)> {
         let processes = entries(&self.path("proc")).into_iter();
-        let holder = |id: u32| {
-            let folder = self.path(format!("proc/{id}"));
-            let mut open = std::fs::read_dir(folder.join("fd")).ok()?.flatten();
-            open.any(|fd| std::fs::read_link(fd.path()).is_ok_and(|target| target == file))
-                .then(|| (id, read(&folder.join("comm")).unwrap_or_default()))
-        };
+        let name = |id| read(&self.path(format!("proc/{id}/comm"))).unwrap_or_default();
+        let holder = |id: u32| self.holds(&id.to_string(), file).then(|| (id, name(id)));
         processes.filter_map(|name| holder(name.parse().ok()?)).collect()
+    }
+
+    /// Whether the process that has this folder in `/proc` has `file` open.
+    pub(super) fn holds(&self, process: &str, file: &Path) -> bool {
+        let open = std::fs::read_dir(self.path(format!("proc/{process}/fd")));
+        let mut open = open.into_iter().flatten().flatten();
+        open.any(|fd| std::fs::read_link(fd.path()).is_ok_and(|target| target == file))
     }
 
     fn status(&self, name: &str) -> Option<String> {

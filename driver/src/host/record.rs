@@ -1,7 +1,7 @@
-//! The file that marks a NIC as set aside, and the choice among such NICs for `auto`.
+//! The file that marks a NIC as set aside.
 
 use std::collections::HashMap;
-use std::fmt::{self, Write};
+use std::fmt::Write;
 use std::fs::Permissions;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::PermissionsExt;
@@ -30,6 +30,8 @@ pub struct Record {
     pub driver_override: Option<String>,
     /// The interface that it had.
     pub interface: Option<String>,
+    /// The card that it was made from, if `tagwire bind` made it as a virtual function.
+    pub card: Option<PciAddress>,
 }
 
 /// A bind record that cannot be used.
@@ -42,6 +44,13 @@ pub struct RecordError {
 }
 
 impl Record {
+    /// The record of `nic` as it is now, with no address.
+    pub(super) fn new(nic: &Function, access: Access) -> Self {
+        let (driver, driver_override) = (nic.driver(), nic.driver_override());
+        let (address, interface) = (nic.address(), nic.interfaces().into_iter().next());
+        Self { address, access, ip: None, driver, driver_override, interface, card: None }
+    }
+
     /// The NIC's device name, with its address as an option.
     pub fn device(&self) -> DeviceSpec {
         let mut spec = DeviceSpec { kind: self.access.device(self.address), ..Default::default() };
@@ -80,6 +89,7 @@ impl Record {
             driver: get("driver").map(Into::into),
             driver_override: get("driver_override").map(Into::into),
             interface: get("interface").map(Into::into),
+            card: get("card").map(str::parse).transpose().map_err(|it: Error| it.to_string())?,
         })
     }
 
@@ -91,6 +101,7 @@ impl Record {
             ("driver", &self.driver),
             ("driver_override", &self.driver_override),
             ("interface", &self.interface),
+            ("card", &self.card.map(|card| card.to_string())),
         ];
         for (key, value) in optional {
             if let Some(value) = value {
@@ -132,53 +143,10 @@ impl Function {
     }
 }
 
-/// Why `auto` found no NIC.
-#[derive(Debug)]
-#[non_exhaustive]
-pub struct NoFreeNic {
-    /// Each NIC that is set aside, and why it would not open.
-    pub tried: Vec<(PciAddress, Error)>,
-}
-
-impl fmt::Display for NoFreeNic {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.tried.is_empty() {
-            return write!(f, "no NIC has been set aside with `tagwire bind`");
-        }
-        write!(f, "no NIC that `tagwire bind` set aside is free")?;
-        self.tried.iter().try_for_each(|(address, error)| match error {
-            Error::Unavailable(_) => write!(f, "\n{error}"),
-            _ => write!(f, "\ncannot use {address}: {error}"),
-        })
-    }
-}
-
-impl std::error::Error for NoFreeNic {}
-
 impl Host {
-    /// What `auto` means: tries `open` on each NIC that is set aside, in order of address.
-    ///
-    /// Opening is the only test of "free" that two processes cannot both pass. The error is
-    /// [`NoFreeNic`] only if the NICs are to blame, and not the caller or its process.
-    pub fn open_free<T>(
-        &self,
-        mut open: impl FnMut(&Record) -> Result<T, Error>,
-    ) -> Result<T, Error> {
-        let (mut tried, mut own_fault) = (Vec::new(), None);
-        for nic in self.functions_in(&self.records()) {
-            let Some(record) = nic.record().transpose() else { continue };
-            match record.map_err(Error::from).and_then(|record| open(&record)) {
-                Ok(opened) => return Ok(opened),
-                // This process has the NIC, and the port must not get a second owner on another.
-                Err(error @ (Error::PortTaken(_) | Error::Ipv6PortTaken(_))) => return Err(error),
-                // The options may still suit the next NIC.
-                Err(error @ (Error::Invalid { .. } | Error::Os(_))) => {
-                    own_fault.get_or_insert(error);
-                }
-                Err(error) => tried.push((nic.address(), error)),
-            }
-        }
-        Err(own_fault.unwrap_or_else(|| NoFreeNic { tried }.into()))
+    pub(super) fn readable_records(&self) -> Vec<Record> {
+        let nics = self.functions_in(&self.records());
+        nics.iter().filter_map(|nic| nic.record().ok()?).collect()
     }
 
     /// Under `/run`, since a reboot undoes the binding too.
@@ -210,6 +178,30 @@ mod tests {
             format!("{TEXT}interface=\n{TEXT}"),
         ] {
             assert_eq!(parse(&text).unwrap().text(), TEXT, "{text:?}");
+        }
+    }
+
+    /// Each text is what release 624fb45 wrote.
+    #[test]
+    fn a_record_of_the_first_release_opens_and_is_written_alike() {
+        for (text, device, had) in [
+            ("version=1\naccess=vfio\n", "vfio:0000:03:00.0", [None; 3]),
+            (
+                "version=1\naccess=vfio\nip=192.0.2.1/24\ndriver=e1000e\ninterface=eth1\n",
+                "vfio:0000:03:00.0,ip=192.0.2.1/24",
+                [Some("e1000e"), None, Some("eth1")],
+            ),
+            (
+                "version=1\naccess=uio\nip=192.0.2.1/24\ndriver=igb\ndriver_override=igb\ninterface=eth0\n",
+                "uio:0000:03:00.0,ip=192.0.2.1/24",
+                [Some("igb"), Some("igb"), Some("eth0")],
+            ),
+        ] {
+            let record = parse(text).unwrap();
+            assert_eq!((record.device().to_string(), record.card), (device.into(), None));
+            let names = [&record.driver, &record.driver_override, &record.interface];
+            assert_eq!(names.map(Option::as_deref), had);
+            assert_eq!(record.text(), text);
         }
     }
 

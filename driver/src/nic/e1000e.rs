@@ -41,6 +41,16 @@ const TARC: usize = 0x3840;
 const RFCTL_ACKDIS: u32 = 1 << 12;
 const RFCTL_EXSTEN: u32 = 1 << 15;
 
+const MANC: usize = 0x5820;
+const MANC_ARP_EN: u32 = 1 << 13;
+const MANC_RCV_TCO_EN: u32 = 1 << 17;
+const MANC_EN_MNG2HOST: u32 = 1 << 21;
+/// A bit for each decision filter, whose frames then reach the host too.
+const MANC2H: usize = 0x5860;
+const MDEF: usize = 0x5890;
+/// UDP ports 623 and 664, which are the controller's own business.
+const MDEF_IPMI_PORTS: u32 = 0b11 << 10;
+
 const GCR: usize = 0x5b00;
 const GCR2: usize = 0x5b64;
 
@@ -87,7 +97,7 @@ impl Chip for E1000e {
         for (register, clear, set) in ERRATA {
             bus.modify(register, clear, set);
         }
-        keep_pcie_link_awake(bus)?;
+        share_management_frames(bus);
         let powered = own_phy(bus).and_then(|()| phy::power_up(bus));
         bus.modify(EXTCNF_CTRL, EXTCNF_CTRL_MDIO_SW_OWNERSHIP, 0);
         powered
@@ -155,36 +165,16 @@ fn own_phy(bus: &mut impl Bus) -> Result<(), Error> {
     })
 }
 
-/// Turns off ASPM, as Linux does for this chip, which can hang or drop frames under it.
-fn keep_pcie_link_awake(bus: &mut impl Bus) -> Result<(), Error> {
-    const FIRST_CAPABILITY: usize = 0x34;
-    const PCI_EXPRESS: u8 = 0x10;
-    const LINK_CONTROL: usize = 0x10;
-    const ASPM: u8 = 0b11;
-
-    let mut pair = [0; 2];
-    bus.config_read(FIRST_CAPABILITY, &mut pair[1..])?;
-    // No list that fits in configuration space is longer.
-    for _ in 0..48 {
-        let capability = usize::from(pair[1] & !3);
-        if capability == 0 {
-            break;
-        }
-        bus.config_read(capability, &mut pair)?;
-        if pair[0] == PCI_EXPRESS {
-            bus.config_read(capability + LINK_CONTROL, &mut pair)?;
-            bus.config_write(capability + LINK_CONTROL, &[pair[0] & !ASPM, pair[1]])?;
-            // VFIO discards writes to this register.
-            bus.config_read(capability + LINK_CONTROL, &mut pair)?;
-            if pair[0] & ASPM != 0 {
-                log!(
-                    warn,
-                    "PCIe link power management is on, and can hang an 82574; \
-                     write 0 to link/l0s_aspm and link/l1_aspm in its sysfs folder"
-                );
-            }
-            break;
+/// A management controller (BMC) may share the port. What its filters match, such as ARP, goes to
+/// it alone unless we ask for copies.
+fn share_management_frames(bus: &mut impl Bus) {
+    if bus.get(MANC) & MANC_RCV_TCO_EN == 0 {
+        return;
+    }
+    for filter in 0..8 {
+        if bus.get(MDEF + 4 * filter) & !MDEF_IPMI_PORTS != 0 {
+            bus.modify(MANC2H, 0, 1 << filter);
         }
     }
-    Ok(())
+    bus.modify(MANC, MANC_ARP_EN, MANC_EN_MNG2HOST);
 }

@@ -56,11 +56,12 @@ impl Group {
         if !ioctl::has_type1(container.as_fd()).to("query VFIO")? {
             return Err(function.blocked(Obstacle::ModuleMissing { module: VFIO_IOMMU_MODULE }));
         }
-        ioctl::set_container(node.as_fd(), container.as_fd()).to("attach an IOMMU group")?;
-        match ioctl::set_type1(container.as_fd()) {
-            Err(Errno::PERM) => return Err(function.blocked(Obstacle::NoInterruptRemapping)),
-            set => set.to("set up the IOMMU")?,
-        }
+        let attached = ioctl::set_container(node.as_fd(), container.as_fd());
+        function.require(attached.err().and_then(|errno| function.reserved_regions(errno)))?;
+        attached.to("attach an IOMMU group")?;
+        let set = ioctl::set_type1(container.as_fd());
+        function.require(set.err().and_then(|errno| function.iommu_refusal(errno)))?;
+        set.to("set up the IOMMU")?;
         let answer = ioctl::iommu_info(container.as_fd()).to("query the IOMMU")?;
         let ranges = info::iova_ranges(&answer).ok_or(info::MALFORMED)?;
         Ok(Self {

@@ -1,6 +1,9 @@
 //! Discovery and explanations, on a made-up machine. The guests of `scripts/proofs/nics` cover
 //! what needs a kernel.
 
+mod platform;
+mod sriov;
+
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
