@@ -8,7 +8,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::sync::mpsc;
 
-use tagwire::{Address, Endpoint, Match};
+use tagwire::{Address, Config, Endpoint, Match};
 
 const QUESTION: u64 = 1;
 const ANSWER: u64 = 2;
@@ -26,11 +26,11 @@ fn main() {
 
 /// Echoes for anyone. Given an address, it talks to that until it is given another line.
 fn be_a_rank() {
-    let endpoint = Endpoint::open().unwrap_or_else(|error| {
+    let open = |config: Config| Endpoint::open_with(&config.eager_limit(EAGER_LIMIT));
+    let endpoint = Config::from_env().and_then(open).unwrap_or_else(|error| {
         eprintln!("{error}");
         std::process::exit(1);
     });
-    endpoint.set_eager_limit(EAGER_LIMIT);
     let echo = endpoint.clone();
     std::thread::spawn(move || {
         let mut bytes = vec![0; SIZES[2]];
