@@ -20,6 +20,11 @@ impl Event {
             .to("create an event descriptor")
     }
 
+    /// Adopts a flag that a trusted process has made.
+    pub fn from_peer(fd: PrivateFd) -> Self {
+        Self(fd)
+    }
+
     /// Makes the descriptor readable.
     pub fn raise(&self) {
         // It fails only on a full counter, which is readable already.
@@ -84,6 +89,13 @@ impl Poller {
     pub fn add(&self, fd: impl AsFd, key: u64) -> Result<(), OsError> {
         epoll::add(&self.0, fd, epoll::EventData::new_u64(key), epoll::EventFlags::IN)
             .to("watch a descriptor")
+    }
+
+    /// Reports `event` once each time that it is raised, so that it need never be lowered. Another
+    /// process that holds it could make lowering block.
+    pub fn add_edge(&self, event: &Event, key: u64) -> Result<(), OsError> {
+        let flags = epoll::EventFlags::IN | epoll::EventFlags::ET;
+        epoll::add(&self.0, event, epoll::EventData::new_u64(key), flags).to("watch a descriptor")
     }
 
     /// Stops watching `fd`, if it was watched.

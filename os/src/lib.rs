@@ -24,6 +24,7 @@ mod peer_memory;
 mod per_process;
 mod prefetch;
 mod region;
+pub mod signal;
 mod socket;
 pub mod thread;
 mod time;
@@ -42,6 +43,7 @@ pub use per_process::PerProcess;
 pub use region::{Atomic, Region, View};
 pub use socket::{Channel, Listener, Received};
 pub use time::QuickClock;
+pub use user::Credentials;
 
 /// Returns 64 unguessable bits.
 pub fn random() -> Result<u64, OsError> {

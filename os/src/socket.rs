@@ -1,17 +1,19 @@
 //! Abstract Unix sockets that carry small records and descriptors. No call blocks, and nothing
 //! is left on disk.
 
+use std::collections::BTreeSet;
 use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd};
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::net::{
     self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags,
     SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
 };
 
-use crate::user::Users;
+use crate::user::{self, Credentials, Users};
 use crate::{Attempt, OsError, PrivateFd};
 
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
@@ -38,6 +40,26 @@ impl Listener {
         net::bind(&fd, &address(name)?).to("bind a local socket")?;
         net::listen(&fd, 4096).to("listen on a local socket")?;
         Ok(Self(fd, users))
+    }
+
+    /// Keeps callers from sending descriptors, where the kernel can. Whoever is the last to hold
+    /// one, even unread, waits for it to close, and a stranger can make that take long.
+    pub fn refuse_descriptors(&self) {
+        user::refuse_descriptors(self.0.as_fd());
+    }
+
+    /// The names that start with `prefix`, of all local sockets in this network namespace.
+    /// Anybody may have taken them.
+    pub fn names(prefix: &str) -> BTreeSet<String> {
+        let (mut names, start) = (BTreeSet::new(), format!(" @{prefix}"));
+        // The kernel may skip a line if another socket closes between two pages of its list.
+        for _ in 0..2 {
+            let list = std::fs::read("/proc/thread-self/net/unix").unwrap_or_default();
+            for line in String::from_utf8_lossy(&list).lines() {
+                names.extend(line.split_once(&start).map(|(_, rest)| format!("{prefix}{rest}")));
+            }
+        }
+        names
     }
 
     /// The next waiting connection, if any.
@@ -85,6 +107,31 @@ impl Channel {
     /// Whether the other end is known to have been opened by this user.
     pub fn is_same_user(&self) -> bool {
         self.1.is_own(self.0.as_fd())
+    }
+
+    /// Who opened the other end.
+    pub fn peer(&self) -> Option<Credentials> {
+        self.1.credentials(self.0.as_fd())
+    }
+
+    /// Whether the other end is closed, whatever is still to be read.
+    pub fn is_closed(&self) -> bool {
+        let mut fds = [PollFd::new(&self.0, PollFlags::empty())];
+        poll(&mut fds, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
+    }
+
+    /// Ends the connection for both sides. What was sent can still be read.
+    pub fn hang_up(&self) {
+        let _ = net::shutdown(&self.0, net::Shutdown::Both);
+    }
+
+    /// Like [`receive`](Self::receive), but descriptors that came with the record are dropped.
+    pub fn receive_bytes(&self, record: &mut [u8]) -> Received {
+        match net::recv(&self.0, &mut *record, RecvFlags::empty()) {
+            Ok((len @ 1.., _)) => Received::Record(len, Vec::new()),
+            Err(Errno::AGAIN) => Received::Nothing,
+            _ => Received::Closed,
+        }
     }
 
     /// Sends a record that is not empty, with up to four descriptors.
