@@ -111,6 +111,9 @@ pub enum Cause {
     /// Our own device stopped working.
     #[error("the device failed")]
     Device,
+    /// The service through which this endpoint uses its NIC was away for longer than the timeout.
+    #[error("`tagwire serve`, which drives this endpoint's NIC, has ended or is stopped")]
+    Service,
     /// This process ran out of something.
     #[error(transparent)]
     Os(OsError),

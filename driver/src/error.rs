@@ -2,7 +2,7 @@ use tagwire_os::OsError;
 
 /// Why a device could not be opened or used.
 ///
-/// Match `Unavailable`, `NoFreeNic`, `Record` and `KeyFile` with `(..)`, and display the error for the details.
+/// Match `Unavailable`, `NoFreeNic`, `Record`, `Service` and `KeyFile` with `(..)`, and display the error for the details.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -51,8 +51,18 @@ pub enum Error {
     Stopped(String),
 
     /// Another process has a NIC that only one can drive.
-    #[error("{0} is in use by another process; use udp: or another NIC")]
+    #[error(
+        "{0} is in use by another process; share it with `tagwire serve`, or use udp: or another NIC"
+    )]
     NicTaken(String),
+
+    /// `tagwire serve` has the NIC, and cannot be used.
+    #[error(transparent)]
+    Service(
+        #[doc(hidden)]
+        #[from]
+        crate::net::carrier::service::ServiceError,
+    ),
 
     /// A vhost-user socket could not be set up.
     #[error("vhost-user:{}: {source}", path.display())]

@@ -145,6 +145,13 @@ impl Port {
         }
     }
 
+    /// Why `link` has not come up in time.
+    #[doc(hidden)]
+    pub fn silence(&self, link: Link) -> Cause {
+        let network = self.network.as_deref().filter(|_| !Self::is_local(link));
+        network.map_or(Cause::Silent, Network::silence)
+    }
+
     /// Whether every peer on the network has all that was sent to it.
     pub fn is_network_drained(&self) -> bool {
         self.network.as_deref().is_none_or(Network::is_drained)

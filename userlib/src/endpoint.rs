@@ -13,7 +13,7 @@ use crate::engine::Engine;
 use crate::error::warn;
 use crate::helper::Helper;
 use crate::shared::Shared;
-use crate::{Address, Cause, Config, Error, OpenError, Peer, Stats, Tag};
+use crate::{Address, Config, Error, OpenError, Peer, Stats, Tag};
 
 /// A place to send from and receive at.
 ///
@@ -89,12 +89,14 @@ impl Endpoint {
             self.shared.with(|engine| engine.parts.transport.connect(&mut engine.port, address))?;
         self.wait_connected(peer, self.shared.timeout).map_err(|error| match error {
             Error::Timeout => {
-                self.shared.with(|engine| {
+                let cause = self.shared.with(|engine| {
+                    let cause = engine.port.silence(peer.link);
                     if engine.transport().peers.get(peer).is_some_and(|state| !state.is_up) {
-                        engine.drop_peer(peer.link, Cause::Silent);
+                        engine.drop_peer(peer.link, cause);
                     }
+                    cause
                 });
-                Error::Peer { address, cause: Cause::Silent }
+                Error::Peer { address, cause }
             }
             other => other,
         })
@@ -178,6 +180,8 @@ impl Endpoint {
     /// peer failed before it could leave, an active message for which there was no handler, or a peer
     /// that ended abruptly and took messages with it ([`Cause::Lost`]). None is dropped, but equal
     /// ones that wait together are told once.
+    ///
+    /// [`Cause::Lost`]: crate::Cause::Lost
     pub fn take_error(&self) -> Option<Error> {
         self.shared.with(|engine| engine.done().strays.take())
     }

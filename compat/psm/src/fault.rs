@@ -114,7 +114,7 @@ impl Token {
 /// The code for an operation that failed.
 pub fn code_of(error: Error) -> Code {
     match error {
-        Error::Peer { cause: Cause::Device, .. } => Code::EP_DEVICE_FAILURE,
+        Error::Peer { cause: Cause::Device | Cause::Service, .. } => Code::EP_DEVICE_FAILURE,
         Error::Peer { .. } | Error::Withdrawn => Code::EPID_NETWORK_ERROR,
         Error::Truncated { .. } => Code::MQ_TRUNCATION,
         Error::Cancelled => Code::OK,
@@ -137,7 +137,7 @@ pub fn connect_code_of(error: Error) -> Code {
             | Cause::SecurityOffThere => Code::EPID_INVALID_UUID_KEY,
             Cause::Version { .. } => Code::EPID_INVALID_VERSION,
             Cause::Protocol => Code::EPID_INVALID_CONNECT,
-            Cause::Device => Code::EP_DEVICE_FAILURE,
+            Cause::Device | Cause::Service => Code::EP_DEVICE_FAILURE,
             Cause::Os(_) => Code::EP_NO_RESOURCES,
             _ => Code::EPID_UNREACHABLE,
         },

@@ -253,7 +253,8 @@ impl Obstacle {
                 "add the option ip=, or run `sudo tagwire bind {access}:{address} --ip ADDRESS/PREFIX`"
             ),
             Self::InUse { node, .. } => format!(
-                "end that process (`sudo fuser -v {}` shows it), or use another NIC or udp:",
+                "end that process (`sudo fuser -v {}` shows it), and let endpoints share the NIC \
+                 through `tagwire serve`; or use another NIC or udp:",
                 node.display()
             ),
         }

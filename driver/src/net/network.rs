@@ -224,7 +224,12 @@ impl<C: Carrier, K: Clock> Network<C, K> {
                     .for_each(|it| engine.on_narrowed(it, longest, now));
             }
         });
+        engine.silence = carrier.silence();
         fetched.map_or_else(|error| self.fail(&error), |count| count > 0)
+    }
+
+    pub(crate) fn silence(&self) -> Cause {
+        self.engine.silence
     }
 
     pub(crate) fn was_left_unread(&mut self, link: Link) -> bool {

@@ -5,8 +5,10 @@ use std::os::fd::BorrowedFd;
 
 use super::capture::Capture;
 use super::ethernet::EthernetCarrier;
+use super::service::{ServiceCarrier, served};
 use super::udp::UdpCarrier;
 use super::{Arrival, Carrier, Datagram};
+use crate::context::Cause;
 use crate::host::{Host, InterfaceAddress};
 use crate::{DeviceKind, DeviceSpec, Error, Locator, values};
 
@@ -18,6 +20,7 @@ pub struct AnyCarrier(Kind);
 enum Kind {
     Udp(Box<UdpCarrier>),
     Ethernet(EthernetCarrier),
+    Service(Box<ServiceCarrier>),
 }
 
 /// Opens a port on the device that `spec` names. Gives `None` for `emu`, and for `auto` when no
@@ -36,6 +39,7 @@ pub fn open(mut spec: DeviceSpec) -> Result<Option<AnyCarrier>, Error> {
             let carrier = UdpCarrier::open(target, port, offload, capture)?;
             Some(Kind::Udp(Box::new(carrier.with_mtu(mtu)?)))
         }
+        _ if let Some(carrier) = ServiceCarrier::open(&spec, port)? => Some(Kind::Service(carrier)),
         DeviceKind::Auto => EthernetCarrier::open_free(&spec.options, port)?.map(Kind::Ethernet),
         _ => Some(Kind::Ethernet(EthernetCarrier::open(spec, port, |_| {
             Capture::from_environment()
@@ -45,12 +49,14 @@ pub fn open(mut spec: DeviceSpec) -> Result<Option<AnyCarrier>, Error> {
 }
 
 /// Whether the device that `spec` names would have an IPv6 address. It is not opened, so for `auto`
-/// this goes by the first NIC that is set aside.
+/// this goes by the first NIC that is served, or else set aside.
 pub fn is_ipv6(spec: &DeviceSpec) -> bool {
-    let given = || InterfaceAddress::take(&mut spec.options.clone()).ok().flatten();
+    let address = |spec: &DeviceSpec| InterfaceAddress::take(&mut spec.options.clone()).ok()?;
+    let given = || address(spec).or_else(|| address(&served(spec)?.ok()?));
     let recorded = || Host::new().nics().iter().find_map(|nic| nic.record().ok()??.ip);
     let ip = match &spec.kind {
         DeviceKind::Udp(target) => UdpCarrier::address_of(target),
+        DeviceKind::Emu => None,
         DeviceKind::Auto => given().or_else(recorded).map(InterfaceAddress::ip),
         _ => given().map(InterfaceAddress::ip),
     };
@@ -63,6 +69,7 @@ impl AnyCarrier {
         match &self.0 {
             Kind::Udp(carrier) => carrier.device(),
             Kind::Ethernet(carrier) => carrier.device(),
+            Kind::Service(carrier) => carrier.device(),
         }
     }
 }
@@ -72,6 +79,7 @@ macro_rules! either {
         match $any {
             Kind::Udp($carrier) => $call,
             Kind::Ethernet($carrier) => $call,
+            Kind::Service($carrier) => $call,
         }
     };
 }
@@ -102,6 +110,11 @@ impl Carrier for AnyCarrier {
     #[inline]
     fn receive(&mut self, deliver: impl FnMut(Arrival<'_>)) -> Result<usize, Error> {
         either!(&mut self.0, carrier => carrier.receive(deliver))
+    }
+
+    #[inline]
+    fn silence(&self) -> Cause {
+        either!(&self.0, carrier => carrier.silence())
     }
 
     fn descriptor(&self) -> BorrowedFd<'_> {

@@ -16,8 +16,9 @@ use std::net::IpAddr;
 use std::os::fd::BorrowedFd;
 
 pub use any::{AnyCarrier, is_ipv6, open};
-pub use ethernet::take_endpoint_options;
+pub use ethernet::{service, take_endpoint_options};
 
+use crate::context::Cause;
 use crate::{Error, Locator};
 
 /// The longest payload of any UDP datagram over IPv4.
@@ -105,6 +106,12 @@ pub trait Carrier: Send {
     /// Delivers a bounded batch of what has arrived, and returns how many. It also does the
     /// carrier's own work, such as ARP. An error means that the device has failed for good.
     fn receive(&mut self, deliver: impl FnMut(Arrival<'_>)) -> Result<usize, Error>;
+
+    /// Why a link ends whose peer has not been heard for too long, if it ends now.
+    #[inline]
+    fn silence(&self) -> Cause {
+        Cause::Silent
+    }
 
     /// Quiet unless armed.
     fn descriptor(&self) -> BorrowedFd<'_>;

@@ -128,7 +128,7 @@ impl Engine {
         let connection = &mut self.table[link];
         connection.excuse(self.liveness.absence(now - due), now);
         if now >= self.liveness.death(connection) {
-            return self.part(link, Cause::Silent);
+            return self.part(link, self.silence);
         }
         if now >= self.liveness.call(connection) {
             connection.call();

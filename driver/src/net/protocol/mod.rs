@@ -53,7 +53,7 @@ use self::table::Table;
 pub use self::transmit::Accepted;
 use super::carrier::Ecn;
 use super::clock::{MICROSECOND, NEVER, Nanos};
-use crate::context::{DeviceStats, Events, Link, Ticket, progress_mark};
+use crate::context::{Cause, DeviceStats, Events, Link, Ticket, progress_mark};
 use crate::{Address, Job, Key, Loan};
 
 /// The longest that an acknowledgement waits for a packet to ride on.
@@ -75,6 +75,8 @@ pub struct Engine {
     pub batch: Batch,
     /// What routers have said of the packet that is being taken in.
     pub ecn: Ecn,
+    /// What the carrier blames for a peer's silence.
+    pub silence: Cause,
     job: Job,
     liveness: Liveness,
     /// When to look at the quiet links.
@@ -112,6 +114,7 @@ impl Engine {
             stats: DeviceStats::default(),
             batch: Batch::default(),
             ecn: Ecn::Unmarked,
+            silence: Cause::Silent,
             job,
             liveness: Liveness::new(timeout),
             census_at: NEVER,

@@ -7,6 +7,7 @@ mod interface;
 mod neighbours;
 mod port;
 mod route;
+pub mod service;
 mod sharing;
 
 use std::net::IpAddr;

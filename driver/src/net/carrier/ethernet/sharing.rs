@@ -14,7 +14,7 @@ use crate::{DeviceKind, DeviceSpec, Error, Job, Locator, Options, out_of_line};
 /// A NIC that this process has open.
 struct Entry {
     name: Option<String>,
-    options: Vec<String>,
+    options: Options,
     interface: Arc<BiasedLock<Interface>>,
     _claim: Option<Listener>,
 }
@@ -24,21 +24,47 @@ fn registry() -> MutexGuard<'static, Vec<Entry>> {
     REGISTRY.get().lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// The options in order, each spelt as an open NIC's is.
+fn spelt(options: &Options) -> Result<Vec<String>, Error> {
+    let mut options = options.clone();
+    // An IPv6 address has many spellings.
+    if let Some(ip) = InterfaceAddress::take(&mut options)? {
+        options.set_default("ip", ip);
+    }
+    Ok(options.sorted())
+}
+
+/// Fails unless each of the options `given` is one that the NIC was `opened` with.
+pub fn check_options(what: &str, given: &Options, opened: &Options) -> Result<(), Error> {
+    let opened = spelt(opened)?;
+    let Some(other) = spelt(given)?.into_iter().find(|it| !opened.contains(it)) else {
+        return Ok(());
+    };
+    Err(Error::invalid(what, other, format!("what it was opened with: {}", opened.join(","))))
+}
+
 /// What makes two device names mean one NIC.
-fn identity(spec: &DeviceSpec) -> Option<String> {
+pub fn identity(spec: &DeviceSpec) -> String {
     let name = |kind| DeviceSpec { kind, options: Options::default() }.to_string();
     match &spec.kind {
-        // Each makes a new NIC on the wire, unless it asks for the address of another.
         DeviceKind::EmuEth => {
-            let mut options = spec.options.sorted();
-            options.retain(|option| option.starts_with("ip=") || option.starts_with("wire="));
-            options.first()?.starts_with("ip=").then(|| format!("emu-eth,{}", options.join(",")))
+            let mut options = spelt(&spec.options).unwrap_or_else(|_| spec.options.sorted());
+            options.retain(|it| {
+                it.starts_with("ip=") || it.starts_with("wire=") && it != "wire=default"
+            });
+            format!("emu-eth,{}", options.join(","))
         }
         DeviceKind::VhostUser(path) => {
-            Some(name(DeviceKind::VhostUser(std::path::absolute(path).unwrap_or(path.clone()))))
+            name(DeviceKind::VhostUser(std::path::absolute(path).unwrap_or(path.clone())))
         }
-        kind => Some(name(kind.clone())),
+        kind => name(kind.clone()),
     }
+}
+
+/// The same, but each `emu-eth` makes a new NIC on its wire, unless it asks for the address of another.
+fn shared_identity(spec: &DeviceSpec) -> Option<String> {
+    Some(identity(spec))
+        .filter(|it| spec.kind != DeviceKind::EmuEth || it.starts_with("emu-eth,ip="))
 }
 
 /// Makes a name mean the same in any working folder, if a name can hold the full path.
@@ -82,18 +108,11 @@ impl Lease {
         prepare: impl FnOnce(&mut Options) -> Result<Capture, Error>,
         bind: impl FnOnce(&mut Interface) -> Result<Locator, Error> + Send,
     ) -> Result<Self, Error> {
-        // An IPv6 address has many spellings.
-        if let Some(ip) = InterfaceAddress::take(&mut spec.options)? {
-            spec.options.set_default("ip", ip);
-        }
-        let (name, options, epoch) = (identity(&spec), spec.options.sorted(), fork::epoch());
+        let (name, epoch) = (shared_identity(&spec), fork::epoch());
         let mut registry = registry();
         if let Some(entry) = registry.iter().find(|entry| name.is_some() && entry.name == name) {
-            if let Some(other) = options.iter().find(|option| !entry.options.contains(option)) {
-                let expected = format!("what it was opened with: {}", entry.options.join(","));
-                let what = "an option of a NIC that this process has open";
-                return Err(Error::invalid(what, other, expected));
-            }
+            let what = "an option of a NIC that this process has open";
+            check_options(what, &spec.options, &entry.options)?;
             let local = entry.interface.with(false, bind)?;
             let interface = Some(Arc::clone(&entry.interface));
             return Ok(Self { local, device: anchored(spec), interface, epoch });
@@ -104,7 +123,7 @@ impl Lease {
         let local = bind(&mut interface)?;
         // An emulated NIC that chose its own address goes by that from now on.
         spec.options.set_default("ip", interface.address());
-        let (name, options) = (identity(&spec), spec.options.sorted());
+        let (name, options) = (shared_identity(&spec), spec.options.clone());
         // The lock is large, and its copies would be on the stack while the NIC opens.
         let interface = out_of_line(|| Arc::new(BiasedLock::new(interface)));
         registry.push(Entry { name, options, interface: Arc::clone(&interface), _claim });

@@ -303,7 +303,7 @@ fn a_second_process_is_told_what_else_to_use() {
     let this_test = ["a_second_process_is_told_what_else_to_use", "--nocapture"];
     let mut second = std::process::Command::new(std::env::current_exe().unwrap());
     let output = second.args(this_test).env(NAME, name).output().unwrap();
-    assert!(String::from_utf8_lossy(&output.stdout).contains("use udp: or another NIC"));
+    assert!(String::from_utf8_lossy(&output.stdout).contains("share it with `tagwire serve`"));
 }
 
 #[test]

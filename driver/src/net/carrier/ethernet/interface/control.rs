@@ -142,7 +142,7 @@ impl Interface {
     }
 
     fn on_report(&mut self, Report { sender, to, fate, quote }: Report<'_>) {
-        if sender.ip() == self.routes.own.ip() && self.ports.contains_key(&sender.port()) {
+        if sender.ip() == self.routes.own.ip() {
             self.hint(sender.port(), fate, to, quote);
         }
     }

@@ -3,6 +3,7 @@
 mod control;
 mod receive;
 mod send;
+mod serving;
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
@@ -15,6 +16,7 @@ use super::icmpv6::{ALL_NODES, group_mac, solicited_nodes};
 use super::neighbours::{FIRST_WAIT, Neighbours};
 use super::port::Port;
 use super::route::{Addressing, Routes};
+use super::service::Clients;
 use crate::frame::{Frame, Mac, Nic, NicConfig};
 use crate::host::InterfaceAddress;
 use crate::net::carrier::capture::Capture;
@@ -36,6 +38,7 @@ pub struct Interface {
     /// The last host that was sent to, and the Ethernet address that leads there.
     last_route: Option<(IpAddr, Mac)>,
     ports: BTreeMap<u16, Port>,
+    pub(super) clients: Clients,
     /// Datagrams that wait for their neighbour's address.
     held: Vec<Held>,
     /// When those are next looked at.
@@ -53,9 +56,18 @@ pub struct Interface {
 
 /// The time to a few milliseconds, which costs little to read.
 #[inline]
-fn now() -> Duration {
+pub fn now() -> Duration {
     let now = clock_gettime(ClockId::MonotonicCoarse);
     Duration::new(now.tv_sec as u64, now.tv_nsec as u32)
+}
+
+/// The port `wanted`, or if that is zero all dynamic ports, from a random one on.
+pub fn candidate_ports(wanted: u16) -> Result<impl Iterator<Item = u16>, Error> {
+    let first = tagwire_os::random()? as u16 | DYNAMIC_PORTS;
+    Ok(match wanted {
+        0 => (first..=u16::MAX).chain(DYNAMIC_PORTS..first),
+        _ => (wanted..=wanted).chain(0..0),
+    })
 }
 
 /// Takes the options that every NIC has, and checks that they suit an endpoint at `own`.
@@ -95,6 +107,7 @@ impl Interface {
             neighbours: Neighbours::default(),
             last_route: None,
             ports: BTreeMap::new(),
+            clients: Clients::default(),
             held: Vec::new(),
             next_retry: Duration::ZERO,
             inbound: Vec::new(),
@@ -112,13 +125,7 @@ impl Interface {
     /// Opens the port `wanted`, or any if that is zero. `poller` is the port's descriptor.
     pub fn bind(&mut self, wanted: u16, poller: &Poller) -> Result<Locator, Error> {
         self.nic.link()?;
-        let first = tagwire_os::random()? as u16 | DYNAMIC_PORTS;
-        let (choices, others) = if wanted == 0 {
-            (first..=u16::MAX, DYNAMIC_PORTS..first)
-        } else {
-            (wanted..=wanted, 0..0)
-        };
-        let free = choices.chain(others).find(|port| !self.ports.contains_key(port));
+        let free = candidate_ports(wanted)?.find(|port| !self.ports.contains_key(port));
         let port = free.ok_or(Error::port_taken(Locator::new(self.routes.own.ip(), wanted)))?;
         self.ports.insert(port, Port::new(2 * self.backlog(), poller)?);
         Ok(Locator::new(self.routes.own.ip(), port))
@@ -178,8 +185,9 @@ impl Interface {
 
     #[cold]
     fn hint(&mut self, port: u16, fate: Fate, to: Locator, payload: &[u8]) {
-        if let Some(port) = self.ports.get_mut(&port) {
-            port.hint(fate, to, payload);
+        match self.ports.get_mut(&port) {
+            Some(port) => port.hint(fate, to, payload),
+            None => self.clients.hint(port, fate, to, payload),
         }
     }
 }

@@ -101,6 +101,7 @@ impl Interface {
         }
         match self.ports.get_mut(&udp.to.get()) {
             Some(other) => other.post(from, payload),
+            None if self.clients.post(udp.to.get(), from, payload) => {}
             None => {
                 let quoted = frame.len() - packet.len()..start + payload.len().min(MAX_QUOTE);
                 self.refuse(source, sender, &frame[quoted]);

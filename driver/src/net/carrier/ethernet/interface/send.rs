@@ -23,7 +23,7 @@ const MAX_HELD_EACH: usize = 128;
 #[derive(Debug)]
 pub struct Held {
     hop: IpAddr,
-    port: u16,
+    pub(super) port: u16,
     to: Locator,
     payload: Vec<u8>,
 }
@@ -217,6 +217,7 @@ impl Interface {
         self.capture.datagram(from, to, payload);
         match self.ports.get_mut(&to.port()) {
             Some(receiver) => receiver.post((from, Ecn::Unmarked), payload),
+            None if self.clients.post(to.port(), (from, Ecn::Unmarked), payload) => {}
             None => self.hint(port, Fate::Refused, to, payload),
         }
     }

@@ -1,0 +1,30 @@
+//! An interface whose ports are other processes'.
+
+use std::os::fd::OwnedFd;
+
+use tagwire_os::Poller;
+
+use super::Interface;
+use crate::net::carrier::ethernet::port::Port;
+use crate::{Error, Locator};
+
+impl Interface {
+    /// The port by which a service polls and sleeps. No endpoint can have it.
+    pub const SERVICE_PORT: u16 = 0;
+
+    /// Opens that port, as [`bind`](Self::bind) does any other.
+    pub fn serve(&mut self, poller: &Poller) -> Result<Locator, Error> {
+        self.nic.link()?;
+        self.ports.insert(Self::SERVICE_PORT, Port::new(0, poller)?);
+        Ok(Locator::new(self.routes.own.ip(), Self::SERVICE_PORT))
+    }
+
+    /// Readies a port for a new client. Returns what reserves it in Linux, if that shares the NIC.
+    pub fn open_for_client(&mut self, port: u16) -> Result<Option<OwnedFd>, Error> {
+        // A hint would quote them to the wrong process.
+        self.held.retain(|held| held.port != port);
+        Ok(None)
+    }
+
+    pub fn close_for_client(&mut self, _port: u16) {}
+}
