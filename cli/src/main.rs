@@ -3,10 +3,12 @@
 // `println!` and `eprintln!` panic when nobody reads.
 #![deny(clippy::print_stdout, clippy::print_stderr)]
 
+mod accounts;
 mod exec;
 mod key;
 mod nics;
 mod perf;
+mod serve;
 mod values;
 
 use std::fmt::Display;
@@ -44,6 +46,8 @@ enum Command {
     Bind(nics::bind::Arguments),
     /// Give a NIC back to the driver that it had
     Unbind(nics::unbind::Arguments),
+    /// Drive a NIC for many processes, which then share it and its address
+    Serve(serve::Arguments),
     /// Explain what keeps a NIC from being used, and how to mend it
     Doctor(nics::doctor::Arguments),
 }
@@ -56,6 +60,7 @@ fn main() -> ExitCode {
         Command::Devices(arguments) => nics::devices::run(arguments),
         Command::Bind(arguments) => nics::bind::run(arguments),
         Command::Unbind(arguments) => nics::unbind::run(arguments),
+        Command::Serve(arguments) => serve::run(arguments),
         Command::Doctor(arguments) => nics::doctor::run(arguments),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };

@@ -9,6 +9,7 @@ mod frames6;
 mod headers;
 mod input;
 mod local;
+mod service;
 mod station;
 mod text;
 
@@ -16,7 +17,7 @@ mod text;
 pub type Target = fn(&[u8]);
 
 /// Every target, by name.
-pub const TARGETS: [(&str, Target); 10] = [
+pub const TARGETS: [(&str, Target); 11] = [
     ("packets", tagwire_sim::fuzz::run),
     ("calls", tagwire_sim::fuzz::calls),
     ("stranger", tagwire_sim::fuzz::stranger),
@@ -24,6 +25,7 @@ pub const TARGETS: [(&str, Target); 10] = [
     ("frames6", frames6::run),
     ("handshake", local::handshake),
     ("rings", local::rings),
+    ("service", service::run),
     ("headers", headers::run),
     ("names", text::names),
     ("record", text::record),

@@ -1,11 +1,11 @@
 //! `tagwire bind`.
 
 use std::path::PathBuf;
-use std::process::Command;
 
 use tagwire_driver::host::{Access, BindOptions, Function, Host, InterfaceAddress, is_link_local};
 
 use super::name::Name;
+use crate::accounts::user_id;
 use crate::values::count_in;
 use crate::{Outcome, print};
 
@@ -49,10 +49,6 @@ enum Error {
     UserWithUio,
     #[error("--vfs needs the first function's address, as in --ip 192.0.2.11/24")]
     NoFirstAddress,
-    #[error("there is no such user; expected an account's name or number")]
-    NoSuchUser,
-    #[error("cannot run `id` to look the user up: {0}")]
-    Lookup(std::io::Error),
     #[error("cannot give {node} to user {user}: {cause}")]
     Owner { node: PathBuf, user: u32, cause: std::io::Error },
 }
@@ -132,13 +128,4 @@ fn present_address(nic: &Function) -> Option<InterfaceAddress> {
     // Every interface that is up has a link-local address, which nobody chose.
     own.filter(|&(ip, _)| !is_link_local(ip))
         .find_map(|(ip, prefix)| InterfaceAddress::new(ip, prefix))
-}
-
-/// `id` knows every source of accounts that the machine has.
-fn user_id(user: &str) -> Result<u32, Error> {
-    let user = user.trim();
-    user.parse().or_else(|_| {
-        let answer = Command::new("id").args(["-u", "--", user]).output().map_err(Error::Lookup)?;
-        String::from_utf8_lossy(&answer.stdout).trim().parse().map_err(|_| Error::NoSuchUser)
-    })
 }

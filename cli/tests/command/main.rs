@@ -4,6 +4,7 @@ mod exec;
 mod frames;
 mod key;
 mod perf;
+mod serve;
 mod usage;
 
 use std::process::{Command, Output};
