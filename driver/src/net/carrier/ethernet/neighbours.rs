@@ -10,7 +10,8 @@ use crate::frame::Mac;
 pub const FIRST_WAIT: Duration = Duration::from_millis(10);
 const LONGEST_WAIT: Duration = Duration::from_millis(200);
 
-/// Unanswered requests before a host counts as unreachable: about three seconds' worth.
+/// Unanswered requests before what waits for a host is dropped: about three seconds' worth. The
+/// next packet for it starts them anew.
 const ATTEMPTS: u32 = 18;
 
 /// How long an answer is trusted, and how often a host that has stopped answering is asked.

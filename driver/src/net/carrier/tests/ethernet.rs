@@ -219,20 +219,51 @@ fn damaged_frames_are_dropped() {
 }
 
 #[test]
-fn a_sleeper_learns_that_nobody_answers() {
+fn a_sleeper_learns_that_no_route_leads_to_a_host() {
     let mut a = open(&format!("{},ip=192.0.2.1/24", wire()));
     a.arm();
     assert_eq!(a.send(&[datagram(FAR, b"no route")]), 1);
     assert!(is_readable(&a, PATIENCE));
     assert_eq!(poll(&mut a), [hint(Fate::Unreachable, FAR, b"no route")]);
+}
+
+#[test]
+fn neighbours_are_found_behind_a_switch_that_blocks_a_new_link_for_a_while() {
+    let mut pairs =
+        [["192.0.2.1/24", "192.0.2.2/24"], ["2001:db8::1/64", "2001:db8::2/64"]].map(|[a, b]| {
+            let wire = wire();
+            [format!("{wire},ip={a},outage=0s..4s"), format!("{wire},ip={b}")].map(|it| open(&it))
+        });
+    let mut is_through = [false; 2];
+    gather(2, || {
+        let mut news = Vec::new();
+        for ([a, b], is_through) in pairs.iter_mut().zip(&mut is_through) {
+            // As the transport calls, until its own timeout.
+            a.send(&[datagram(b.local(), b"hello")]);
+            assert_eq!(poll(a), [], "a hint would end the call");
+            if !poll(b).is_empty() && !std::mem::replace(is_through, true) {
+                news.push(());
+            }
+        }
+        std::thread::sleep(Duration::from_millis(10));
+        news
+    });
+}
+
+#[test]
+fn a_sleeper_wakes_to_ask_for_a_neighbour_again() {
+    let wire = wire();
+    let mut a = open(&format!("{wire},ip=192.0.2.1/24,outage=0s..100ms"));
+    let mut b = open(&format!("{wire},ip=192.0.2.2/24"));
     a.arm();
-    assert_eq!(a.send(&[datagram(PEER, b"no neighbour"); 200]), 200);
+    assert_eq!(a.send(&[datagram(b.local(), b"held")]), 1);
     let seen = gather(1, || {
         assert!(is_readable(&a, PATIENCE));
         a.arm();
-        poll(&mut a)
+        assert_eq!(poll(&mut a), []);
+        poll(&mut b)
     });
-    assert_eq!(seen, [hint(Fate::Unreachable, PEER, b"no neighbour")]);
+    assert_eq!(seen, [Seen::Payload(a.local(), b"held".to_vec())]);
 }
 
 #[test]

@@ -233,7 +233,7 @@ impl Interface {
     }
 
     /// Sends the held datagrams whose neighbour has answered, asks again for the others, and
-    /// reports those that have waited long enough.
+    /// drops those that have waited long enough.
     #[cold]
     pub(super) fn retry_held(&mut self, now: Duration) {
         self.next_retry = now + FIRST_WAIT / 2;
@@ -242,8 +242,9 @@ impl Interface {
             if self.neighbours.give_up(hop, now) {
                 silent.push(hop);
             }
+            // With no hint: a switch with spanning tree blocks a port for 30 s after either host's
+            // link comes up, so only the transport's timeout can say that a host is not there.
             if silent.contains(&hop) {
-                self.hint(port, Fate::Unreachable, to, payload);
                 return false;
             }
             let lookup = self.neighbours.look_up(hop, now);
