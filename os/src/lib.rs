@@ -20,6 +20,7 @@ mod long_copy;
 mod mapping;
 #[cfg(feature = "loom")]
 pub mod model;
+pub mod netlink;
 mod peer_memory;
 mod per_process;
 mod prefetch;
@@ -30,6 +31,7 @@ pub mod thread;
 mod time;
 pub mod udp;
 mod user;
+pub mod xdp;
 
 pub use biased_lock::{BiasedLock, Entered};
 pub use error::{Attempt, OsError};

@@ -189,7 +189,7 @@ fn create(like: SocketAddr) -> Result<PrivateFd, OsError> {
 }
 
 #[inline]
-fn outcome(result: c_long) -> Result<usize, Errno> {
+pub(crate) fn outcome(result: c_long) -> Result<usize, Errno> {
     usize::try_from(result)
         .map_err(|_| Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO))
 }
