@@ -2,7 +2,7 @@ use tagwire_os::OsError;
 
 /// Why a device could not be opened or used.
 ///
-/// Match `Unavailable`, `NoFreeNic`, `Record`, `Service` and `KeyFile` with `(..)`, and display the error for the details.
+/// Match `Unavailable`, `XdpUnavailable`, `NoFreeNic`, `Record`, `Service` and `KeyFile` with `(..)`, and display the error for the details.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -90,6 +90,14 @@ pub enum Error {
         #[doc(hidden)]
         #[from]
         crate::host::Unavailable,
+    ),
+
+    /// The same, for an interface that `xdp:` names.
+    #[error(transparent)]
+    XdpUnavailable(
+        #[doc(hidden)]
+        #[from]
+        crate::xdp::Unavailable,
     ),
 
     /// `auto` found no NIC, and the caller cannot do without one.

@@ -34,7 +34,7 @@ pub mod net;
 #[doc(hidden)]
 pub mod values;
 #[doc(hidden)]
-pub use {address::Locator, dma::Dma, spec::Options};
+pub use {address::Locator, dma::Dma, nic::xdp, spec::Options};
 
 pub use address::{Address, Job, ParseAddressError, TooManyHosts};
 pub use error::Error;

@@ -7,8 +7,7 @@ use std::str::FromStr;
 use crate::Error;
 use crate::values::{self, Expected};
 
-const DEVICE_FORMS: &str =
-    "emu, auto, udp:IP, udp:INTERFACE, vfio:BDF, uio:BDF, emu-eth or vhost-user:PATH";
+const DEVICE_FORMS: &str = "emu, auto, udp:IP, udp:INTERFACE, xdp:INTERFACE, vfio:BDF, uio:BDF, emu-eth or vhost-user:PATH";
 
 /// A PCI function's domain, bus, device and function numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -63,6 +62,8 @@ pub enum DeviceKind {
     EmuEth,
     /// A virtio-net behind this vhost-user socket.
     VhostUser(PathBuf),
+    /// AF_XDP on this interface, which stays the kernel's.
+    Xdp(String),
 }
 
 /// The `name=value` pairs after a device. Each layer takes those that it knows.
@@ -168,6 +169,7 @@ impl FromStr for DeviceSpec {
             ("vfio", target) => DeviceKind::Vfio(target.parse()?),
             ("uio", target) => DeviceKind::Uio(target.parse()?),
             ("udp", target) if !target.is_empty() => DeviceKind::Udp(target.to_owned()),
+            ("xdp", name) if !name.is_empty() => DeviceKind::Xdp(name.to_owned()),
             ("vhost-user", path) if !path.is_empty() => DeviceKind::VhostUser(path.into()),
             _ => return Err(Error::invalid("a device", name, DEVICE_FORMS)),
         };
@@ -181,6 +183,7 @@ impl fmt::Display for DeviceSpec {
             DeviceKind::Emu => write!(f, "emu"),
             DeviceKind::Auto => write!(f, "auto"),
             DeviceKind::Udp(target) => write!(f, "udp:{target}"),
+            DeviceKind::Xdp(name) => write!(f, "xdp:{name}"),
             DeviceKind::Vfio(address) => write!(f, "vfio:{address}"),
             DeviceKind::Uio(address) => write!(f, "uio:{address}"),
             DeviceKind::EmuEth => write!(f, "emu-eth"),

@@ -4,10 +4,11 @@ use serde_json::{Value, json};
 use tagwire_driver::host::{Function, Host, Obstacle, Record};
 use tagwire_driver::{DeviceSpec, Error};
 
-use super::{NO_NIC, device_name, intended_access};
+use super::{NO_NIC, device_name, intended_access, interfaces};
 use crate::{Outcome, print};
 
 const NOTES: &str = "\
+PCI NICs come first, and then the kernel's Ethernet interfaces, which the device xdp: can use. \
 GROUP is the IOMMU group. AUTO marks the NICs that `tagwire bind` set aside. USABLE is for the user \
 who asks, and gives the device name or the first problem; `tagwire doctor` explains them all.";
 
@@ -90,18 +91,32 @@ impl Entry {
 
 pub fn run(arguments: Arguments) -> Outcome {
     let entries: Vec<_> = Host::new().nics().into_iter().map(Entry::new).collect();
+    let interfaces = interfaces::Entry::all()?;
     if arguments.json {
-        return Ok(print(format_args!("{:#}", Value::from_iter(entries.iter().map(Entry::json))))?);
+        let all = entries.iter().map(Entry::json).chain(interfaces.iter().map(|it| it.json()));
+        return Ok(print(format_args!("{:#}", Value::from_iter(all)))?);
     } else if entries.is_empty() {
-        return Ok(print(NO_NIC)?);
+        print(NO_NIC)?;
+    } else {
+        let heading = ["ADDRESS", "MODEL", "DRIVER", "INTERFACE", "GROUP", "AUTO", "USABLE"];
+        print_table(heading, entries.iter().map(Entry::row))?;
     }
-    let heading = ["ADDRESS", "MODEL", "DRIVER", "INTERFACE", "GROUP", "AUTO", "USABLE"];
-    let mut rows = vec![heading.map(String::from)];
-    rows.extend(entries.iter().map(Entry::row));
+    if !interfaces.is_empty() {
+        print("")?;
+        print_table(interfaces::Entry::HEADING, interfaces.iter().map(|it| it.row()))?;
+    }
+    Ok(())
+}
+
+fn print_table<const N: usize>(
+    heading: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> Outcome {
+    let rows: Vec<_> = std::iter::once(heading.map(String::from)).chain(rows).collect();
     let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0);
-    for [padded @ .., last] in &rows {
+    for row in &rows {
         let pad = |(column, cell)| format!("{cell:0$}  ", width(column));
-        print(padded.iter().enumerate().map(pad).collect::<String>() + last)?;
+        print(row.iter().enumerate().map(pad).collect::<String>().trim_end())?;
     }
     Ok(())
 }

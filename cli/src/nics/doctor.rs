@@ -5,7 +5,7 @@ use tagwire_driver::net::carrier::take_endpoint_options;
 use tagwire_driver::{DeviceSpec, Error, Options};
 
 use super::name::Name;
-use super::{NO_NIC, device_name, intended_access};
+use super::{NO_NIC, device_name, intended_access, interfaces};
 use crate::{Outcome, print};
 
 #[derive(clap::Args)]
@@ -13,8 +13,8 @@ use crate::{Outcome, print};
     after_help = "It changes nothing. The exit status is 1 if a NIC or the key is not ready."
 )]
 pub struct Arguments {
-    /// A NIC (0000:03:00.0, 03:00.0, eth1) or a device name (uio:03:00.0,mtu=9000) [default:
-    /// every NIC that is bound to VFIO or UIO, or else every NIC]
+    /// A NIC (0000:03:00.0, 03:00.0, eth1) or a device name (uio:03:00.0,mtu=9000, xdp:eth1)
+    /// [default: every NIC that is bound to VFIO or UIO, or else every NIC]
     nic: Option<String>,
 }
 
@@ -39,7 +39,9 @@ struct Patient {
 
 pub fn run(arguments: Arguments) -> Outcome {
     let host = Host::new();
+    let interface = arguments.nic.as_ref().and_then(|name| interfaces::examine(&host, name));
     let patients = match &arguments.nic {
+        _ if interface.is_some() => Vec::new(),
         Some(name) => Patient::named(&host, name)?.or_its_functions(),
         None => {
             let (bound, others): (Vec<_>, Vec<_>) =
@@ -48,8 +50,8 @@ pub fn run(arguments: Arguments) -> Outcome {
         }
     };
     let key = crate::key::examine();
-    let (all, mut failed) = (patients.len(), 0);
-    for verdict in patients.into_iter().map(Patient::examine) {
+    let (all, mut failed) = (patients.len() + interface.iter().len(), 0);
+    for verdict in patients.into_iter().map(Patient::examine).chain(interface) {
         failed += usize::from(verdict.is_err());
         match verdict {
             Ok(device) => print(format_args!("{device} is ready"))?,

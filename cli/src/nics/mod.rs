@@ -1,15 +1,16 @@
-//! The commands that look after this machine's PCI NICs.
+//! The commands that look after this machine's NICs.
 
 pub mod bind;
 pub mod devices;
 pub mod doctor;
+mod interfaces;
 mod name;
 pub mod unbind;
 
 use tagwire_driver::DeviceSpec;
 use tagwire_driver::host::{Access, Function, Record};
 
-const NO_NIC: &str = "this machine has no PCI NIC; the devices emu and udp: need none";
+const NO_NIC: &str = "this machine has no PCI NIC; the devices emu, udp: and xdp: need none";
 
 /// The access that a NIC is bound for, else the one that `bind` would give it.
 fn intended_access(nic: &Function) -> Access {

@@ -14,9 +14,9 @@ use tagwire_driver::frame::{HEADER_LEN, Mac, Nic};
 use crate::{Outcome, remark, values};
 
 const NOTES: &str = "\
-A DEVICE is vfio:BDF, uio:BDF, auto, emu-eth or vhost-user:PATH, with its options after commas. \
-The run fails if a frame is damaged, or if none arrives. Lost, repeated and reordered frames are \
-only counted.
+A DEVICE is vfio:BDF, uio:BDF, xdp:INTERFACE, auto, emu-eth or vhost-user:PATH, with its options \
+after commas. The run fails if a frame is damaged, or if none arrives. Lost, repeated and \
+reordered frames are only counted.
 
 Examples:
   tagwire perf frames --latency

@@ -11,6 +11,7 @@ use crossbeam_queue::ArrayQueue;
 use tagwire_os::Mapping;
 
 use super::checksum::{self, ChecksumRequest};
+use super::driver::Layout;
 use crate::{Dma, Error};
 
 /// The bytes before each frame that are its driver's. A whole line keeps frames aligned.
@@ -49,8 +50,9 @@ impl Store {
     }
 
     /// Cuts fresh `chunks` into buffers.
-    pub(super) fn new(chunks: &[Dma], buffer_len: u16) -> Arc<Self> {
-        let stride = Self::stride(buffer_len);
+    pub(super) fn new(chunks: &[Dma], buffer_len: u16, layout: Layout) -> Arc<Self> {
+        let Layout { stride, headroom } = layout;
+        assert!(headroom >= HEADROOM && headroom + usize::from(buffer_len) <= stride);
         let record = |chunk: &Dma, offset| {
             let data = chunk.region().slice(offset, buffer_len.into()).as_ptr();
             UnsafeCell::new(Record {
@@ -65,7 +67,7 @@ impl Store {
         };
         let mut records = Vec::new();
         for chunk in chunks {
-            let offsets = (0..chunk.region().len() / stride).map(|index| index * stride + HEADROOM);
+            let offsets = (0..chunk.region().len() / stride).map(|index| index * stride + headroom);
             records.extend(offsets.map(|offset| record(chunk, offset)));
         }
         let dropped = ArrayQueue::new(records.len());

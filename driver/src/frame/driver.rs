@@ -3,6 +3,7 @@
 
 use std::os::fd::BorrowedFd;
 
+use super::buffer::{HEADROOM, Store};
 use super::{Frame, LinkState, NicInfo};
 use crate::{Dma, Error};
 
@@ -24,6 +25,15 @@ pub(crate) trait Ring {
     fn pop(&mut self) -> Result<Option<Frame>, Error>;
 }
 
+/// How memory is cut into buffers.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Layout {
+    /// The distance between buffers: a multiple of 64.
+    pub stride: usize,
+    /// The bytes of each before its frame: a multiple of 64, and not zero.
+    pub headroom: usize,
+}
+
 /// A device that is set up with the queues of its `NicConfig`, all of them empty.
 ///
 /// After an error from any method, only [`stop`](Self::stop) is called.
@@ -34,11 +44,18 @@ pub(crate) trait Driver: Send + 'static {
     /// The most bytes to ask of `dma_alloc` at once: UIO has only huge pages to be contiguous in.
     const DMA_CHUNK: usize = 2 << 20;
 
+    /// Whether the receive rings are filled before [`start`](Self::start).
+    const STARTS_FILLED: bool = false;
+
     fn info(&self) -> NicInfo;
 
     /// The bytes that the device may write from [`Frame::iova`] on. At least
     /// `NicConfig::max_frame_len`.
     fn buffer_len(&self) -> usize;
+
+    fn layout(&self) -> Layout {
+        Layout { stride: Store::stride(self.buffer_len() as u16), headroom: HEADROOM }
+    }
 
     /// Allocates memory for frames.
     fn dma_alloc(&mut self, len: usize) -> Result<Dma, Error>;
@@ -52,6 +69,11 @@ pub(crate) trait Driver: Send + 'static {
     fn tx(&mut self, queue: usize) -> &mut Self::Tx;
 
     fn rx(&mut self, queue: usize) -> &mut Self::Rx;
+
+    /// How many frames can wait in a receive queue. It is asked once, just after the start.
+    fn rx_capacity(&mut self) -> usize {
+        self.rx(0).room()
+    }
 
     /// Shows the device the frames pushed to a transmit ring.
     fn tx_doorbell(&mut self, queue: usize);

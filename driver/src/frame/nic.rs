@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 
 use tagwire_os::{fork, wait_readable};
 
-use super::driver::{Driver, Ring};
+use super::driver::Driver;
 use super::pool::FramePool;
-use super::pump::{Pump, Pumped, Stock};
+use super::pump::{Pump, Pumped, Stock, refill};
 use super::sleep::Alarm;
 use super::{Counters, Frame, LinkState, Mac, NicConfig, NicInfo};
 use crate::host::InterfaceAddress;
-use crate::{DeviceSpec, Error};
+use crate::{DeviceKind, DeviceSpec, Error};
 
 /// Rings in memory look the same whether a device is idle or gone, so it is asked this often.
 const HEALTH_PERIOD: Duration = Duration::from_millis(100);
@@ -39,21 +39,27 @@ pub struct Nic {
 }
 
 impl Nic {
-    /// Opens `vfio:BDF`, `uio:BDF`, `vhost-user:PATH` or `emu-eth`, with any options. `auto` is
-    /// a free NIC of those that `tagwire bind` set aside.
+    /// Opens `vfio:BDF`, `uio:BDF`, `xdp:INTERFACE`, `vhost-user:PATH` or `emu-eth`, with any
+    /// options. `auto` is a free NIC of those that `tagwire bind` set aside.
     pub fn open(name: &str) -> Result<Self, Error> {
         let mut spec: DeviceSpec = name.parse()?;
         // Frames need no address, but the name that `tagwire bind` prints should work here too.
         InterfaceAddress::take(&mut spec.options)?;
+        if let DeviceKind::Xdp(name) = &spec.kind {
+            return crate::xdp::open_for_frames(name, &mut spec.options);
+        }
         let config = NicConfig::default().with_options(&mut spec.options)?;
         let nic = crate::nic::open(&spec.kind, &mut spec.options, &config)?;
         spec.options.finish().map(|()| nic)
     }
 
     /// Starts `driver`, which was set up for `config`.
-    pub(crate) fn new(mut driver: impl Driver, config: &NicConfig) -> Result<Self, Error> {
-        let parts = FramePool::new(&mut driver, config)
+    pub(crate) fn new<D: Driver>(mut driver: D, config: &NicConfig) -> Result<Self, Error> {
+        let mut parts = FramePool::new(&mut driver, config)
             .and_then(|pool| Ok((pool, Alarm::new(driver.interrupt())?)));
+        if let (true, Ok((pool, _))) = (D::STARTS_FILLED, &mut parts) {
+            (0..config.queues).for_each(|queue| refill(&mut driver, pool, queue));
+        }
         let started = if parts.is_ok() { driver.start() } else { Ok(()) };
         if parts.is_err() || started.is_err() {
             driver.stop();
@@ -62,7 +68,7 @@ impl Nic {
         let [in_flight, tx_room] = [0, 0].map(|count| vec![count; config.queues]);
         let mut nic = Self {
             info: driver.info(),
-            rx_capacity: driver.rx(0).room(),
+            rx_capacity: driver.rx_capacity(),
             pump: Box::new(Pumped(driver)),
             stock: Stock {
                 pool,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::buffer::Store;
-use super::driver::{Driver, Ring};
+use super::driver::{Driver, Layout, Ring};
 use super::{Frame, NicConfig};
 use crate::{Dma, Error};
 
@@ -19,7 +19,7 @@ pub(super) struct FramePool {
 impl FramePool {
     pub(super) fn new<D: Driver>(driver: &mut D, config: &NicConfig) -> Result<Self, Error> {
         let buffer_len = driver.buffer_len().try_into().expect("buffers are under 64 KiB");
-        let stride = Store::stride(buffer_len);
+        let layout @ Layout { stride, .. } = driver.layout();
         let in_rings: usize = (0..config.queues).map(|queue| Self::ring_room(driver, queue)).sum();
         let count = in_rings + config.spare_frames;
         let per_chunk = count.min(D::DMA_CHUNK / stride);
@@ -27,7 +27,7 @@ impl FramePool {
             .step_by(per_chunk)
             .map(|done| driver.dma_alloc(per_chunk.min(count - done) * stride))
             .collect::<Result<Vec<_>, _>>()?;
-        let store = Store::new(&chunks, buffer_len);
+        let store = Store::new(&chunks, buffer_len, layout);
         let free = std::iter::from_fn(|| store.take()).collect();
         Ok(Self { free, store, capacity: config.max_sent_len() as u16, _chunks: chunks })
     }

@@ -76,7 +76,7 @@ fn collect_sent(ring: &mut impl Ring, stock: &mut Stock, queue: usize) -> Result
 }
 
 #[inline(never)]
-fn refill(driver: &mut impl Driver, pool: &mut FramePool, queue: usize) {
+pub(super) fn refill(driver: &mut impl Driver, pool: &mut FramePool, queue: usize) {
     let ring = driver.rx(queue);
     let frames = std::iter::from_fn(|| pool.take()).take(ring.room());
     if frames.map(|frame| ring.push(frame)).count() > 0 {

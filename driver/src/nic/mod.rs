@@ -7,12 +7,13 @@ mod igbvf;
 mod intel;
 mod pci;
 mod virtio;
+pub mod xdp;
 
 use crate::frame::{Nic, NicConfig};
 use crate::host::Access;
 use crate::{DeviceKind, DeviceSpec, Error, Options};
 
-const NIC_FORMS: &str = "auto, vfio:BDF, uio:BDF, emu-eth or vhost-user:PATH";
+const NIC_FORMS: &str = "auto, vfio:BDF, uio:BDF, xdp:INTERFACE, emu-eth or vhost-user:PATH";
 
 pub(crate) fn open(
     kind: &DeviceKind,

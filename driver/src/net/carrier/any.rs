@@ -10,6 +10,7 @@ use super::udp::UdpCarrier;
 use super::{Arrival, Carrier, Datagram};
 use crate::context::Cause;
 use crate::host::{Host, InterfaceAddress};
+use crate::xdp::KernelInterface;
 use crate::{DeviceKind, DeviceSpec, Error, Locator, values};
 
 /// The carrier of any network device.
@@ -57,6 +58,10 @@ pub fn is_ipv6(spec: &DeviceSpec) -> bool {
     let ip = match &spec.kind {
         DeviceKind::Udp(target) => UdpCarrier::address_of(target),
         DeviceKind::Emu => None,
+        DeviceKind::Xdp(name) => KernelInterface::find(name)
+            .and_then(|interface| interface.address(given()))
+            .map(InterfaceAddress::ip)
+            .ok(),
         DeviceKind::Auto => given().or_else(recorded).map(InterfaceAddress::ip),
         _ => given().map(InterfaceAddress::ip),
     };

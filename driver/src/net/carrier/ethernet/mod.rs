@@ -4,6 +4,7 @@ mod arp;
 mod icmp;
 mod icmpv6;
 mod interface;
+mod kernel_routes;
 mod neighbours;
 mod port;
 mod route;

@@ -9,6 +9,7 @@ use tagwire_os::{BiasedLock, Listener, PerProcess, fork};
 use super::interface::Interface;
 use crate::host::InterfaceAddress;
 use crate::net::carrier::capture::Capture;
+use crate::xdp::KernelInterface;
 use crate::{DeviceKind, DeviceSpec, Error, Job, Locator, Options, out_of_line};
 
 /// A NIC that this process has open.
@@ -57,6 +58,7 @@ pub fn identity(spec: &DeviceSpec) -> String {
         DeviceKind::VhostUser(path) => {
             name(DeviceKind::VhostUser(std::path::absolute(path).unwrap_or(path.clone())))
         }
+        DeviceKind::Xdp(given) => KernelInterface::identity(given),
         kind => name(kind.clone()),
     }
 }

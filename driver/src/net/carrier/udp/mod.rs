@@ -141,6 +141,22 @@ impl UdpCarrier {
         device
     }
 
+    /// The socket, for a set of the caller's own. It is readable while a receive would find
+    /// something, or a report waits.
+    pub fn socket(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+
+    /// Has the next receive that finds no payload look for reports.
+    pub fn expect_reports(&mut self) {
+        self.reports_due = true;
+    }
+
+    /// Whether a send has left hints for the next receive.
+    pub fn has_hints(&self) -> bool {
+        !self.hints.is_empty()
+    }
+
     /// Makes one system call for the front of `batch`, and returns how many datagrams went.
     #[inline]
     fn attempt(&mut self, batch: &[Datagram<'_>], segmenting: bool) -> Result<usize, Errno> {

@@ -1,6 +1,7 @@
 //! A NIC with an IP address, and the ports that are open on it.
 
 mod control;
+mod kernel;
 mod receive;
 mod send;
 mod serving;
@@ -19,10 +20,12 @@ use super::route::{Addressing, Routes};
 use super::service::Clients;
 use crate::frame::{Frame, Mac, Nic, NicConfig};
 use crate::host::InterfaceAddress;
+use crate::net::carrier::Ecn;
 use crate::net::carrier::capture::Capture;
 use crate::net::carrier::headers::{least_mtu, overhead};
 use crate::net::carrier::hints::Fate;
 use crate::{DeviceKind, DeviceSpec, Error, Locator, Options};
+use kernel::Kernel;
 use send::Held;
 
 /// The first of IANA's dynamic ports.
@@ -35,6 +38,8 @@ pub struct Interface {
     vlan: u16,
     routes: Routes,
     neighbours: Neighbours,
+    /// With `xdp:`, what stands in for those two.
+    kernel: Option<Box<Kernel>>,
     /// The last host that was sent to, and the Ethernet address that leads there.
     last_route: Option<(IpAddr, Mac)>,
     ports: BTreeMap<u16, Port>,
@@ -76,35 +81,51 @@ pub fn take_nic_config(
     own: Option<InterfaceAddress>,
 ) -> Result<NicConfig, Error> {
     let config = NicConfig::default().with_options(options)?;
-    let ip = own.map_or(Ipv4Addr::UNSPECIFIED.into(), InterfaceAddress::ip);
-    if config.mtu < least_mtu(ip) {
-        let cargo = if ip.is_ipv4() { "messages" } else { "IPv6" };
-        let expected = format!("{} to 9000 for a NIC that carries {cargo}", least_mtu(ip));
-        return Err(Error::invalid("the device option mtu", config.mtu.to_string(), expected));
-    }
+    check_mtu(config.mtu, own.map_or(Ipv4Addr::UNSPECIFIED.into(), InterfaceAddress::ip))?;
     Ok(config)
 }
 
+fn check_mtu(mtu: usize, own: IpAddr) -> Result<(), Error> {
+    if mtu < least_mtu(own) {
+        let cargo = if own.is_ipv4() { "messages" } else { "IPv6" };
+        let expected = format!("{} to 9000 for a NIC that carries {cargo}", least_mtu(own));
+        return Err(Error::invalid("the device option mtu", mtu.to_string(), expected));
+    }
+    Ok(())
+}
+
+/// Opens a NIC that is ours alone.
+fn open_nic(spec: DeviceSpec, name: String, addressing: Addressing) -> Result<Nic, Error> {
+    let DeviceSpec { kind, mut options } = spec;
+    if addressing.ip.is_none() && kind != DeviceKind::EmuEth {
+        let expected = format!("its address too, as in {name},ip=192.0.2.1/24");
+        return Err(Error::invalid("a NIC that carries messages", name, expected));
+    }
+    let mut config = take_nic_config(&mut options, addressing.ip)?;
+    config.vlan = addressing.vlan;
+    if let Some(IpAddr::V6(own)) = addressing.ip.map(InterfaceAddress::ip) {
+        config.groups = Some([ALL_NODES, solicited_nodes(own)].map(group_mac));
+    }
+    let nic = crate::nic::open(&kind, &mut options, &config)?;
+    options.finish().map(|()| nic)
+}
+
 impl Interface {
-    pub fn open(spec: DeviceSpec, capture: Capture) -> Result<Self, Error> {
-        let (name, DeviceSpec { kind, mut options }) = (spec.to_string(), spec);
-        let addressing = Addressing::take(&mut options)?;
-        if addressing.ip.is_none() && kind != DeviceKind::EmuEth {
-            let expected = format!("its address too, as in {name},ip=192.0.2.1/24");
-            return Err(Error::invalid("a NIC that carries messages", name, expected));
-        }
-        let mut config = take_nic_config(&mut options, addressing.ip)?;
-        config.vlan = addressing.vlan;
-        if let Some(IpAddr::V6(own)) = addressing.ip.map(InterfaceAddress::ip) {
-            config.groups = Some([ALL_NODES, solicited_nodes(own)].map(group_mac));
-        }
-        let nic = crate::nic::open(&kind, &mut options, &config)?;
-        options.finish()?;
+    pub fn open(mut spec: DeviceSpec, capture: Capture) -> Result<Self, Error> {
+        let (name, mut addressing) = (spec.to_string(), Addressing::take(&mut spec.options)?);
+        let (nic, kernel) = match &spec.kind {
+            DeviceKind::Xdp(name) => {
+                let (nic, kernel) = Kernel::open(name, &mut addressing, spec.options)?;
+                (nic, Some(kernel))
+            }
+            _ => (open_nic(spec, name, addressing)?, None),
+        };
         let mut interface = Self {
             routes: Routes::new(addressing, nic.mac())?,
             nic,
             vlan: addressing.vlan.unwrap_or(0),
             neighbours: Neighbours::default(),
+            kernel,
             last_route: None,
             ports: BTreeMap::new(),
             clients: Clients::default(),
@@ -117,17 +138,24 @@ impl Interface {
             has_warned_of_twin: false,
             capture,
         };
-        interface.announce();
-        interface.transmit();
+        if interface.kernel.is_none() {
+            interface.announce();
+            interface.transmit();
+        }
         Ok(interface)
     }
 
     /// Opens the port `wanted`, or any if that is zero. `poller` is the port's descriptor.
     pub fn bind(&mut self, wanted: u16, poller: &Poller) -> Result<Locator, Error> {
         self.nic.link()?;
+        let queue = Port::new(2 * self.backlog(), poller)?;
+        let wanted = match &mut self.kernel {
+            Some(kernel) => kernel.open_port(wanted)?,
+            None => wanted,
+        };
         let free = candidate_ports(wanted)?.find(|port| !self.ports.contains_key(port));
         let port = free.ok_or(Error::port_taken(Locator::new(self.routes.own.ip(), wanted)))?;
-        self.ports.insert(port, Port::new(2 * self.backlog(), poller)?);
+        self.ports.insert(port, queue);
         Ok(Locator::new(self.routes.own.ip(), port))
     }
 
@@ -138,6 +166,7 @@ impl Interface {
     pub fn unbind(&mut self, port: u16) {
         self.disarm(port, None);
         self.ports.remove(&port);
+        self.kernel.iter_mut().for_each(|kernel| kernel.close_port(port));
     }
 
     #[inline]
@@ -155,6 +184,7 @@ impl Interface {
         let Some(port) = self.ports.get_mut(&number) else { return };
         let is_watched = port.armed || poller.add(&self.nic, 0).inspect_err(unwatchable).is_ok();
         port.set_armed(true);
+        self.kernel.iter_mut().for_each(|kernel| kernel.look_soon());
         if !self.held.is_empty() {
             port.wake_after(FIRST_WAIT);
         }
@@ -174,6 +204,7 @@ impl Interface {
             poller.remove(&self.nic);
         }
         port.set_armed(false);
+        self.kernel.iter_mut().for_each(|kernel| kernel.look_soon());
         if !self.ports.values().any(|port| port.armed) {
             self.nic.disarm();
         }
@@ -181,6 +212,12 @@ impl Interface {
 
     fn wake_all(&mut self) {
         self.ports.values_mut().filter(|port| port.armed).for_each(Port::wake);
+    }
+
+    /// Copies a payload to its port, and tells whether there is one.
+    fn post(&mut self, port: u16, from: (Locator, Ecn), payload: &[u8]) -> bool {
+        self.ports.get_mut(&port).map(|port| port.post(from, payload)).is_some()
+            || self.clients.post(port, from, payload)
     }
 
     #[cold]

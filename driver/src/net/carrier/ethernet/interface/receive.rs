@@ -31,6 +31,7 @@ impl Interface {
                 }
             }
         }
+        self.collect_from_kernel();
         if !self.held.is_empty() && now() >= self.next_retry {
             self.retry_held(now());
         }
@@ -62,7 +63,10 @@ impl Interface {
     #[inline]
     fn examine(&mut self, port: u16, frame: &Frame) -> Option<((Locator, Ecn), Range<usize>)> {
         let (ethernet, kind, packet) = Ethernet::split(frame, self.vlan)?;
-        let (source, verified) = (Mac(ethernet.from), frame.is_checksum_verified());
+        // A virtual link leaves a kernel's checksums unfinished, and AF_XDP does not say which.
+        // The transport's own check is stronger.
+        let verified = frame.is_checksum_verified() || self.kernel.is_some();
+        let source = Mac(ethernet.from);
         let (own, is_for_us) = (self.routes.own, ethernet.to == self.nic.mac().0);
         let (sender, class, (udp, payload)) = match (kind, own.ip()) {
             (IPV4, IpAddr::V4(ours)) if is_for_us => {

@@ -64,6 +64,10 @@ impl Interface {
 
     /// The Ethernet address that leads to `ip`, if it is known. It asks for one that is old.
     fn renew_route(&mut self, ip: IpAddr) -> Option<Mac> {
+        if let Some(kernel) = &mut self.kernel {
+            self.last_route = kernel.neighbour(ip, now()).map(|mac| (ip, mac));
+            return self.last_route.map(|(_, mac)| mac);
+        }
         let hop = self.routes.next_hop(ip).filter(|_| ip != self.routes.own.ip())?;
         let mac = self.resolve(ip, hop, now());
         self.transmit();
@@ -132,8 +136,13 @@ impl Interface {
             return true;
         }
         if ip == self.routes.own.ip() {
-            self.loop_back(port, datagram);
-            return true;
+            return self.loop_back(port, datagram);
+        }
+        if let Some(kernel) = &mut self.kernel {
+            return match kernel.neighbour(ip, now) {
+                Some(mac) => self.queue_datagram(port, mac, datagram),
+                None => self.send_through_kernel(port, datagram),
+            };
         }
         let Some(hop) = self.routes.next_hop(ip) else {
             self.hint(port, Fate::Unreachable, datagram.to, datagram.payload);
@@ -211,15 +220,17 @@ impl Interface {
     }
 
     /// No switch sends a frame back to where it came from.
-    fn loop_back(&mut self, port: u16, datagram: &Datagram<'_>) {
+    fn loop_back(&mut self, port: u16, datagram: &Datagram<'_>) -> bool {
         let Datagram { to, payload } = *datagram;
         let from = Locator::new(self.routes.own.ip(), port);
-        self.capture.datagram(from, to, payload);
-        match self.ports.get_mut(&to.port()) {
-            Some(receiver) => receiver.post((from, Ecn::Unmarked), payload),
-            None if self.clients.post(to.port(), (from, Ecn::Unmarked), payload) => {}
-            None => self.hint(port, Fate::Refused, to, payload),
+        match self.post(to.port(), (from, Ecn::Unmarked), payload) {
+            true => {}
+            // Another program may have that port.
+            false if self.kernel.is_some() => return self.send_through_kernel(port, datagram),
+            false => self.hint(port, Fate::Refused, to, payload),
         }
+        self.capture.datagram(from, to, payload);
+        true
     }
 
     #[cold]

@@ -23,8 +23,13 @@ impl Interface {
     pub fn open_for_client(&mut self, port: u16) -> Result<Option<OwnedFd>, Error> {
         // A hint would quote them to the wrong process.
         self.held.retain(|held| held.port != port);
+        if let Some(kernel) = &mut self.kernel {
+            kernel.open_port(port)?;
+        }
         Ok(None)
     }
 
-    pub fn close_for_client(&mut self, _port: u16) {}
+    pub fn close_for_client(&mut self, port: u16) {
+        self.kernel.iter_mut().for_each(|kernel| kernel.close_port(port));
+    }
 }
