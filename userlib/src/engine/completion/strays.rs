@@ -3,7 +3,9 @@
 use std::collections::{HashSet, VecDeque};
 use std::mem::{Discriminant, discriminant};
 
+use super::Completions;
 use crate::arena::Id;
+use crate::engine::operation::Operation;
 use crate::{Address, Cause, Error, Kind, Peer, Tag};
 
 /// Further refusals are forgotten until these have been taken.
@@ -27,7 +29,7 @@ pub struct Adopter {
 impl Adopter {
     /// The queue and counter for an error. Messages that were lost on their way here could have
     /// been for any adopter.
-    pub fn targets(&self, kind: Kind, tag: Tag) -> (Option<Id>, Option<Id>) {
+    fn targets(&self, kind: Kind, tag: Tag) -> (Option<Id>, Option<Id>) {
         let is_match = (tag.low ^ self.tag.low) & self.mask.low == 0
             && (tag.high ^ self.tag.high) & self.mask.high == 0;
         match kind {
@@ -50,7 +52,7 @@ pub struct Strays {
 
 impl Strays {
     /// Keeps an error, unless its like is waiting already.
-    pub(super) fn keep(&mut self, peer: Peer, error: Error) {
+    fn keep(&mut self, peer: Peer, error: Error) {
         let detail = match error {
             Error::UnknownHandler(handler) => handler,
             Error::Peer { cause, .. } => (cause == Cause::Lost).into(),
@@ -74,6 +76,42 @@ impl Strays {
         let (identity, error) = self.errors.pop_front()?;
         self.waiting.remove(&identity);
         Some(error)
+    }
+}
+
+impl Completions {
+    /// Reports an error that no operation is there to have. `subject` stands for what failed.
+    #[cold]
+    pub fn report_stray(&mut self, subject: Operation, error: Error) {
+        let Operation { kind, peer, packet, .. } = subject;
+        let mut adopters = std::mem::take(&mut self.strays.adopters);
+        let mut told = Vec::new();
+        for adopter in &mut adopters {
+            let (queue, counter) = adopter.targets(kind, packet.tag());
+            counter.into_iter().for_each(|counter| self.count(counter, 0, 1));
+            let Some(queue) = queue.filter(|&it| self.lists.queues.view(it).is_some()) else {
+                continue;
+            };
+            // One failed peer can fail a whole bounce buffer.
+            let last = self
+                .operations
+                .view(adopter.last)
+                .map(|it| (it.error(), it.peer, it.packet.tag().high));
+            if last != Some((Some(error), peer, packet.tag().high)) && !told.contains(&queue) {
+                let record = Operation::new(kind, peer, packet, Default::default());
+                adopter.last = self.append(queue, record, Some(error));
+            }
+            told.push(queue);
+        }
+        self.strays.adopters = adopters;
+        if told.is_empty() {
+            // A program that only waits for those messages would never look.
+            if let Error::Peer { cause: Cause::Lost, .. } = error {
+                crate::error::warn(format_args!("{error}"));
+            }
+            self.strays.keep(peer, error);
+            self.events += 1;
+        }
     }
 }
 
