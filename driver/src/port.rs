@@ -138,11 +138,7 @@ impl Port {
     /// Whether a link has gone down with messages that its peer surely never read.
     #[doc(hidden)]
     pub fn was_left_unread(&mut self, link: Link) -> bool {
-        let inner = Link(link.0 >> 1);
-        match Self::is_local(link) {
-            true => self.fabric.was_left_unread(inner),
-            false => self.network.as_deref_mut().is_some_and(|it| it.was_left_unread(inner)),
-        }
+        route!(self, link, |device| device.was_left_unread(link), false)
     }
 
     /// Why `link` has not come up in time.

@@ -91,7 +91,7 @@ impl Shared {
         self.with(|engine| engine.transport().say_settled(peer));
         while self.with(|engine| {
             engine.progress();
-            engine.parts.transport.unsent(&engine.port, peer).in_device
+            peer.is_none() && !engine.port.is_network_drained()
         }) && seen.promised == 0
             && start.elapsed() < LAST_WORD
         {

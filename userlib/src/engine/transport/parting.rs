@@ -22,8 +22,6 @@ pub struct Unsent {
     pub all: usize,
     /// Those of them that were reported complete, or say that a peer's work is.
     pub promised: usize,
-    /// Whether the device has yet to deliver messages that it has accepted.
-    pub in_device: bool,
     /// It changes while bulk data moves, or a peer that has no room yet shows that it is alive.
     pub progress: u64,
 }
@@ -48,16 +46,13 @@ impl Transport {
         let all = operations.count();
         // A closed link's device goes on delivering, but a closed device cannot. On this host, what
         // the device has accepted is in the peer's memory already.
-        let in_device = peer.is_none() && !port.is_network_drained();
-        let promised = usize::from(in_device);
-        let none =
-            Unsent { all: all + promised, promised, in_device, progress: self.signs_of_life };
+        let promised = usize::from(peer.is_none() && !port.is_network_drained());
+        let none = Unsent { all: all + promised, promised, progress: self.signs_of_life };
         self.peers.states(peer).fold(none, |sum, state| Unsent {
             all: sum.all + state.answers.iter().filter(|it| !is_parting(it)).count(),
             promised: sum.promised
                 + state.promised
                 + state.answers.iter().filter(|it| is_ack(it)).count(),
-            in_device,
             progress: sum.progress.wrapping_add(port.transfer_progress(state.peer.link)),
         })
     }
