@@ -23,36 +23,41 @@ pub(crate) fn check(handler: u16, arguments: usize, payload: usize) -> Result<()
     Error::check("an active message's length", payload, MAX_ACTIVE_PAYLOAD)
 }
 
-/// Sends a request, or copies it to the bounce buffer.
-#[inline]
-fn request(
-    engine: &mut Engine,
-    peer: Peer,
-    handler: u16,
-    arguments: &[u64],
-    payload: &[u8],
-) -> Result<(), Error> {
-    if engine.transport().is_swamped() {
-        return Err(Error::Busy);
-    }
-    let packet = Packet::new(header::REQUEST, handler.into(), arguments.len() as u64);
-    with_arguments(arguments, payload, |bytes| engine.inject(peer, packet, bytes.into()))
+thread_local!(static SCRATCH: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
+
+/// The arguments and the payload as one.
+struct Joined<'a> {
+    payload: &'a [u8],
+    /// Both, if there are arguments. A handler that runs meanwhile gets scratch space of its own.
+    both: Option<Vec<u8>>,
 }
 
-/// Lends `send` the arguments and the payload as one.
-#[inline(always)]
-fn with_arguments<R>(arguments: &[u64], payload: &[u8], send: impl FnOnce(&[u8]) -> R) -> R {
-    thread_local!(static SCRATCH: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
-    if arguments.is_empty() {
-        return send(payload);
+impl<'a> Joined<'a> {
+    #[inline(always)]
+    fn new(arguments: &[u64], payload: &'a [u8]) -> Self {
+        let join = || {
+            let mut both = SCRATCH.try_with(Cell::take).unwrap_or_default();
+            both.clear();
+            both.extend(arguments.iter().flat_map(|argument| argument.to_le_bytes()));
+            both.extend_from_slice(payload);
+            both
+        };
+        Self { payload, both: (!arguments.is_empty()).then(join) }
     }
-    let mut joined = SCRATCH.try_with(Cell::take).unwrap_or_default();
-    joined.clear();
-    joined.extend(arguments.iter().flat_map(|argument| argument.to_le_bytes()));
-    joined.extend_from_slice(payload);
-    let result = send(&joined);
-    let _ = SCRATCH.try_with(|scratch| scratch.set(joined));
-    result
+
+    #[inline(always)]
+    fn bytes(&self) -> &[u8] {
+        self.both.as_deref().unwrap_or(self.payload)
+    }
+}
+
+impl Drop for Joined<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if let Some(both) = self.both.take() {
+            let _ = SCRATCH.try_with(|scratch| scratch.set(both));
+        }
+    }
 }
 
 /// What a handler is given.
@@ -105,14 +110,20 @@ impl<'a> ActiveMessage<'a> {
         }
         check(handler, arguments.len(), payload.len())?;
         let packet = Packet::new(header::REPLY, handler.into(), arguments.len() as u64);
-        self.endpoint.shared.with(|engine| {
-            let Engine { port, parts, .. } = engine;
-            let outcome = with_arguments(arguments, payload, |bytes| {
-                parts.transport.reply(port, self.source, packet, bytes.into())
-            });
-            engine.work_if_any();
-            outcome
-        })
+        let joined = Joined::new(arguments, payload);
+        // Only an error goes through memory, for the reason given at `Shared::enter`.
+        let (source, bytes, mut error) = (self.source, joined.bytes().into(), None);
+        self.endpoint.shared.with(
+            #[inline(always)]
+            |engine| {
+                let Engine { port, parts, .. } = engine;
+                if let Err(failure) = parts.transport.reply(port, source, packet, bytes) {
+                    error = Some(failure);
+                }
+                engine.work_if_any();
+            },
+        );
+        error.map_or(Ok(()), Err)
     }
 }
 
@@ -171,12 +182,7 @@ impl Endpoint {
         arguments: &[u64],
         payload: &[u8],
     ) -> Result<(), Error> {
-        match self.try_send_active(peer, handler, arguments, payload) {
-            Err(Error::Busy) => {
-                self.retry(|engine| request(engine, peer, handler, arguments, payload))
-            }
-            outcome => outcome,
-        }
+        self.request(peer, handler, arguments, payload, true)
     }
 
     /// Like [`send_active`](Self::send_active), but fails with [`Error::Busy`] rather than wait.
@@ -188,8 +194,21 @@ impl Endpoint {
         arguments: &[u64],
         payload: &[u8],
     ) -> Result<(), Error> {
+        self.request(peer, handler, arguments, payload, false)
+    }
+
+    #[inline(always)]
+    fn request(
+        &self,
+        peer: Peer,
+        handler: u16,
+        arguments: &[u64],
+        payload: &[u8],
+        may_wait: bool,
+    ) -> Result<(), Error> {
         check(handler, arguments.len(), payload.len())?;
-        self.shared.with(move |engine| request(engine, peer, handler, arguments, payload))
+        let packet = Packet::new(header::REQUEST, handler.into(), arguments.len() as u64);
+        self.inject_packet(peer, packet, Joined::new(arguments, payload).bytes(), may_wait)
     }
 
     /// Runs a batch of what is in the inbox, outside the lock.

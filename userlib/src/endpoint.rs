@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tagwire_driver::Port;
 use tagwire_driver::context::{Contexts, MAX_EAGER};
@@ -154,19 +154,8 @@ impl Endpoint {
 
     /// Makes progress until `is_done`, which is asked again whenever something has happened.
     /// Returns `false` if `timeout` passes or the endpoint closes first. This is how to wait for what a handler does.
-    pub fn progress_until(&self, timeout: Duration, mut is_done: impl FnMut() -> bool) -> bool {
-        let start = Instant::now();
-        let mut seen = self.shared.with(|engine| engine.done().events);
-        while !is_done() {
-            let changed =
-                |engine: &mut Engine| Some(engine.done().events).filter(|&now| now != seen);
-            let left = timeout.saturating_sub(start.elapsed());
-            match self.wait_for(Some(left), changed) {
-                Some(now) if !left.is_zero() => seen = now,
-                _ => return is_done(),
-            }
-        }
-        true
+    pub fn progress_until(&self, timeout: Duration, is_done: impl FnMut() -> bool) -> bool {
+        self.wait_for_news(timeout, is_done)
     }
 
     /// Has each [`progress_until`](Self::progress_until) ask again, for news that the endpoint

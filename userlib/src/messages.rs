@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::arena::Id;
 use crate::engine::Engine;
+use crate::engine::dispatch::Parts;
 use crate::engine::transport::HANDSHAKE;
 use crate::header::Packet;
 use crate::{Buffer, Endpoint, Envelope, Error, Match, Op, Peer, Request, RequestId, Status};
@@ -57,11 +58,8 @@ impl Endpoint {
         envelope: impl Into<Envelope>,
         bytes: &[u8],
     ) -> Result<(), Error> {
-        let packet = Packet::message(envelope.into());
-        match self.inject_packet(peer, packet, bytes) {
-            Err(Error::Busy) => self.retry(move |engine| engine.inject(peer, packet, bytes.into())),
-            outcome => outcome,
-        }
+        Error::check("an inject's length", bytes.len(), MAX_INJECT)?;
+        self.inject_packet(peer, Packet::message(envelope.into()), bytes, true)
     }
 
     /// Like [`inject`](Self::inject), but fails with [`Error::Busy`] rather than wait.
@@ -72,39 +70,49 @@ impl Endpoint {
         envelope: impl Into<Envelope>,
         bytes: &[u8],
     ) -> Result<(), Error> {
-        self.inject_packet(peer, Packet::message(envelope.into()), bytes)
+        Error::check("an inject's length", bytes.len(), MAX_INJECT)?;
+        self.inject_packet(peer, Packet::message(envelope.into()), bytes, false)
     }
 
+    /// Sends a copy of a message or an active message.
     #[inline(always)]
-    fn inject_packet(&self, peer: Peer, packet: Packet, bytes: &[u8]) -> Result<(), Error> {
-        Error::check("an inject's length", bytes.len(), MAX_INJECT)?;
+    pub(crate) fn inject_packet(
+        &self,
+        peer: Peer,
+        packet: Packet,
+        bytes: &[u8],
+        may_wait: bool,
+    ) -> Result<(), Error> {
         // A send that leaves at once wakes nobody, so there is no need to `leave`.
         if let Some(mut entered) = self.shared.enter()
-            && let engine = entered.get()
-            && engine.parts.transport.try_send(&mut engine.port, peer, packet, bytes.into())
+            && let Engine { port, parts: Parts { transport, .. }, .. } = entered.get()
+            && transport.may_send(packet)
+            && transport.try_send(port, peer, packet, bytes.into())
         {
             return Ok(());
         }
-        self.inject_slowly((peer, packet, bytes)).0
+        self.inject_slowly((peer, packet, bytes), may_wait).0
     }
 
     /// In tuples, for the reason given at `Shared::enter`.
     #[cold]
     #[inline(never)]
-    fn inject_slowly(&self, (peer, packet, bytes): (Peer, Packet, &[u8])) -> (Result<(), Error>,) {
-        (self.shared.with(|engine| engine.inject(peer, packet, bytes.into())),)
-    }
-
-    #[cold]
-    #[inline(never)]
-    pub(crate) fn retry(
+    fn inject_slowly(
         &self,
-        mut send: impl FnMut(&mut Engine) -> Result<(), Error> + Send,
-    ) -> Result<(), Error> {
-        // No event marks the end of the time that a new connection is waited for.
-        let mut attempt =
-            |engine: &mut Engine| Some(send(engine)).filter(|it| *it != Err(Error::Busy));
-        self.wait_for(Some(HANDSHAKE), &mut attempt).unwrap_or_else(|| self.wait_until(attempt))
+        (peer, packet, bytes): (Peer, Packet, &[u8]),
+        may_wait: bool,
+    ) -> (Result<(), Error>,) {
+        let attempt = |engine: &mut Engine| {
+            Some(engine.inject(peer, packet, bytes.into())).filter(|it| *it != Err(Error::Busy))
+        };
+        (match self.shared.with(attempt) {
+            Some(outcome) => outcome,
+            None if !may_wait => Err(Error::Busy),
+            // No event marks the end of the time that a new connection is waited for.
+            None => {
+                self.wait_for(Some(HANDSHAKE), attempt).unwrap_or_else(|| self.wait_until(attempt))
+            }
+        },)
     }
 
     /// Starts a send. For a synchronous one, or other options, see [`Op::send`].

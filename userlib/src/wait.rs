@@ -84,6 +84,15 @@ struct Patience {
 }
 
 impl Patience {
+    #[inline(always)]
+    fn new(timeout: Option<Duration>) -> Self {
+        Self { timeout, started: None, idle: None }
+    }
+
+    fn is_spent(&mut self, now: Instant) -> bool {
+        self.time_left(now) == Some(Duration::ZERO)
+    }
+
     fn time_left(&mut self, now: Instant) -> Option<Duration> {
         Some(self.timeout?.saturating_sub(now - *self.started.get_or_insert(now)))
     }
@@ -91,7 +100,7 @@ impl Patience {
     #[inline(never)]
     fn pause(&mut self, was_busy: bool) -> Next {
         let now = Instant::now();
-        if self.time_left(now) == Some(Duration::ZERO) {
+        if self.is_spent(now) {
             return Next::GiveUp;
         }
         if was_busy {
@@ -181,9 +190,39 @@ impl Endpoint {
     pub(crate) fn wait_for<R: Send>(
         &self,
         timeout: Option<Duration>,
+        ready: impl FnMut(&mut Engine) -> Option<R> + Send,
+    ) -> Option<R> {
+        self.wait_patiently(&mut Patience::new(timeout), ready)
+    }
+
+    /// Makes progress until `is_done`, which is asked outside the lock whenever something happens.
+    #[inline]
+    pub(crate) fn wait_for_news(
+        &self,
+        timeout: Duration,
+        mut is_done: impl FnMut() -> bool,
+    ) -> bool {
+        let (mut patience, mut is_first) = (Patience::new(Some(timeout)), true);
+        let mut seen = self.shared.with(|engine| engine.done().events);
+        while !is_done() {
+            if !std::mem::take(&mut is_first) && patience.is_spent(Instant::now()) {
+                return false;
+            }
+            let changed =
+                |engine: &mut Engine| Some(engine.done().events).filter(|&now| now != seen);
+            let Some(now) = self.wait_patiently(&mut patience, changed) else { return is_done() };
+            (seen, patience.idle) = (now, None);
+        }
+        true
+    }
+
+    #[inline(always)]
+    fn wait_patiently<R: Send>(
+        &self,
+        patience: &mut Patience,
         mut ready: impl FnMut(&mut Engine) -> Option<R> + Send,
     ) -> Option<R> {
-        let mut patience = Patience { timeout, started: None, idle: None };
+        let timeout = patience.timeout;
         let mut next = if timeout == Some(Duration::ZERO) { Next::Poll } else { Next::Spin(1) };
         let mut was_busy = false;
         loop {

@@ -29,6 +29,8 @@ pub struct Parts {
     unmatched: u64,
     /// This poll's last arrival completed no receive, so nobody gains if the poll stops at it.
     pub(super) is_draining: bool,
+    /// A poll has just found nothing, so no backlog lies behind the next arrival.
+    pub(super) has_idled: bool,
 }
 
 impl Events for Parts {
@@ -95,7 +97,7 @@ impl Events for Parts {
     /// Looking at the next record could be a cache miss, which the program should not wait for.
     #[inline]
     fn is_satisfied(&self) -> bool {
-        !self.mq.expects_more() && !self.is_draining
+        !self.mq.expects_more() && (self.has_idled || !self.is_draining)
     }
 }
 

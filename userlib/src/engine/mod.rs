@@ -241,6 +241,9 @@ impl Engine {
     /// Sends a short message or an active message, or copies it to the bounce buffer.
     #[inline]
     pub fn inject(&mut self, peer: Peer, packet: Packet, payload: View<'_>) -> Result<(), Error> {
+        if !self.parts.transport.may_send(packet) {
+            return Err(Error::Busy);
+        }
         match self.parts.transport.try_send(&mut self.port, peer, packet, payload) {
             true => Ok(()),
             false => self.bounce(peer, packet, payload),
@@ -275,8 +278,9 @@ impl Engine {
     /// The same, until something happens or it has polled so many times.
     #[inline(never)]
     pub fn poll(&mut self, mut times: u32) -> bool {
-        self.parts.is_draining = false;
+        (self.parts.is_draining, self.parts.has_idled) = (false, false);
         while !(self.port.poll(&mut self.parts) | self.work_if_any()) {
+            self.parts.has_idled = true;
             times -= 1;
             if times == 0 {
                 return false;

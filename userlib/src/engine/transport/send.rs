@@ -117,15 +117,16 @@ impl Transport {
         Ok(())
     }
 
-    /// Whether this thread must run handlers before it sends another active message.
-    #[inline]
-    pub fn is_swamped(&self) -> bool {
-        FlowControl::is_swamped(self.done.requests()) && self.done.inbox.needs_a_thread()
+    /// False for an active message if this thread must run handlers first.
+    #[inline(always)]
+    pub fn may_send(&self, packet: Packet) -> bool {
+        packet.kind() != header::REQUEST
+            || !(FlowControl::is_swamped(self.done.requests()) && self.done.inbox.needs_a_thread())
     }
 
     /// Sends an active message's reply, or queues it. It never waits: the requests that cause
     /// replies do.
-    #[inline]
+    #[inline(always)]
     pub fn reply(
         &mut self,
         port: &mut Port,
