@@ -6,7 +6,8 @@
 
 use std::marker::PhantomData;
 use std::ptr::{self, NonNull};
-use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, fence};
 
 use crate::prefetch;
 
@@ -85,6 +86,24 @@ impl<'a> View<'a> {
     #[inline]
     pub fn copy_to(self, to: &mut [u8]) -> usize {
         Region::from(to).fill(self)
+    }
+
+    /// Loads the bytes atomically. They must be an aligned integer of up to eight.
+    pub fn load(self) -> u64 {
+        assert!(
+            matches!(self.len, 1 | 2 | 4 | 8) && self.start.addr().get().is_multiple_of(self.len)
+        );
+        // SAFETY: it is readable and aligned, and a relaxed load is allowed on read-only memory.
+        let value = unsafe {
+            match self.len {
+                1 => self.start.cast::<AtomicU8>().as_ref().load(Relaxed).into(),
+                2 => self.start.cast::<AtomicU16>().as_ref().load(Relaxed).into(),
+                4 => self.start.cast::<AtomicU32>().as_ref().load(Relaxed).into(),
+                _ => self.start.cast::<AtomicU64>().as_ref().load(Relaxed),
+            }
+        };
+        fence(SeqCst);
+        value
     }
 
     /// Copies the bytes to the end of `to`.
@@ -189,6 +208,26 @@ impl<'a> Region<'a> {
         assert!(cell.is_aligned(), "the offset is aligned");
         // SAFETY: in bounds and aligned, any bits are a valid `A`, and `A` allows shared writes.
         unsafe { &*cell }
+    }
+
+    /// Changes the bytes atomically, unless `new` gives nothing, and returns what they were. They
+    /// must be an aligned integer of up to eight.
+    #[inline]
+    pub fn update(self, new: impl Fn(u64) -> Option<u64>) -> u64 {
+        macro_rules! update {
+            ($atomic:ty) => {{
+                let new = |old| new(u64::from(old)).map(|new| new as _);
+                let (Ok(old) | Err(old)) =
+                    self.atomic::<$atomic>(0).fetch_update(SeqCst, SeqCst, new);
+                u64::from(old)
+            }};
+        }
+        match self.len() {
+            1 => update!(AtomicU8),
+            2 => update!(AtomicU16),
+            4 => update!(AtomicU32),
+            _ => update!(AtomicU64),
+        }
     }
 
     /// Fills `to` from `offset`.

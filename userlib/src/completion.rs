@@ -37,6 +37,8 @@ pub enum Kind {
     Read,
     /// A write to a peer's region.
     Write,
+    /// An atomic on a peer's region.
+    Atomic,
     /// A peer's read of a local region.
     RemoteRead,
     /// A peer's write to a local region.

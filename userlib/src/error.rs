@@ -77,9 +77,13 @@ pub enum Error {
     #[error("the peer has no region with that key")]
     UnknownKey,
 
-    /// A remote read or write does not lie within its region.
+    /// A remote access does not lie within its region.
     #[error("the range lies outside the region")]
     OutOfRange,
+
+    /// An atomic's elements do not lie at multiples of their size in the target's memory.
+    #[error("the atomic's elements are not aligned")]
+    Misaligned,
 
     /// The region was not registered for this kind of access.
     #[error("the region does not allow that access")]

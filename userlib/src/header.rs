@@ -12,7 +12,8 @@
 //! | `WRITE` | key | offset | data | operation | label if there is data, bytes |
 //! | `WRITE_RTS` | key | offset | data | operation | label if there is data, length |
 //! | `READ` | key | offset | length | operation | rendezvous key, if long |
-//! | `READ_REPLY` | | | | operation | the bytes |
+//! | `ATOMIC` | key | offset | a [`Vector`](crate::arithmetic::Vector) | operation | operands, in whole words |
+//! | `READ_REPLY` | | | | operation | the bytes, or what an atomic fetched |
 //! | `PARTING` | a [`parting`] step | | | | |
 //!
 //! The top byte of word 1 holds the packet's kind and two flags. Devices leave out what is zero, so
@@ -42,6 +43,7 @@ pub const REFUSAL: u8 = 11;
 pub const PARTING: u8 = 12;
 /// Answers a CTS whose send or write has ended meanwhile.
 pub const WITHDRAWAL: u8 = 13;
+pub const ATOMIC: u8 = 14;
 
 /// The steps by which a sender that is about to go hands over its completed sends.
 pub mod parting {
@@ -111,7 +113,8 @@ impl Packet {
             Some(Error::Closed) => (6, 0),
             Some(Error::Refused | Error::Invalid(_)) => (7, 0),
             Some(Error::NoReceive) => (8, 0),
-            Some(_) => (9, 0),
+            Some(Error::Misaligned) => (9, 0),
+            Some(_) => (10, 0),
         };
         Self::new(ACK, verdict, detail).with_operation(self.operation())
     }
@@ -128,6 +131,7 @@ impl Packet {
             6 => Error::Peer { address, cause: Cause::Closed },
             7 => Error::Refused,
             8 => Error::NoReceive,
+            9 => Error::Misaligned,
             _ => Error::Withdrawn,
         })
     }

@@ -26,6 +26,8 @@
 mod active;
 mod address_table;
 mod arena;
+mod arithmetic;
+mod atomic;
 mod blocking;
 mod buffer;
 mod closing;
@@ -56,6 +58,7 @@ mod wait;
 
 pub use active::{ActiveMessage, MAX_ACTIVE_PAYLOAD, MAX_ARGUMENTS, MAX_HANDLERS};
 pub use address_table::AddressTable;
+pub use arithmetic::{Atomic, AtomicOp, Datatype, MAX_ATOMIC, Number};
 pub use buffer::Buffer;
 pub use completion::{Completion, Kind, Outcome, Status};
 pub use config::Config;

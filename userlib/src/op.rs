@@ -6,14 +6,15 @@ use std::num::NonZeroU8;
 use tagwire_os::{Entered, Loan};
 
 use crate::arena::Id;
+use crate::arithmetic::Vector;
 use crate::engine::Engine;
 use crate::engine::operation::{Operation, Target};
 use crate::error::READ_ONLY;
 use crate::header::{self, Packet};
 use crate::messages::Hold;
 use crate::{
-    Buffer, Claimed, Counter, Endpoint, Envelope, Error, Kind, Match, Outcome, Peer, Queue, Remote,
-    Request, RequestId,
+    Atomic, Buffer, Claimed, Counter, Endpoint, Envelope, Error, Kind, Match, Outcome, Peer, Queue,
+    Remote, Request, RequestId,
 };
 
 /// A nonblocking operation that has not been started.
@@ -110,6 +111,35 @@ impl<'a> Op<'a> {
         Self::access(Kind::Write, header::WRITE, to, buffer.into())
     }
 
+    /// Applies an atomic to a peer's region, with a copy of `operands`. It completes once that is
+    /// done. See [`Endpoint::atomic`].
+    #[inline]
+    pub fn atomic(to: Remote, atomic: Atomic, operands: &[u8]) -> Self {
+        Self::any_atomic(to, atomic, operands, None)
+    }
+
+    /// Like [`atomic`](Self::atomic), and fills `results` with what the elements were.
+    #[inline]
+    pub fn fetch_atomic(
+        to: Remote,
+        atomic: Atomic,
+        operands: &[u8],
+        results: impl Into<Buffer>,
+    ) -> Self {
+        Self::any_atomic(to, atomic, operands, Some(results.into()))
+    }
+
+    fn any_atomic(to: Remote, atomic: Atomic, operands: &[u8], results: Option<Buffer>) -> Self {
+        let vector = Vector::new(atomic, operands.len(), results.as_ref().map(|it| it.0.len()));
+        let results = results.unwrap_or_else(|| Vec::new().into());
+        let mut op = Self::access(Kind::Atomic, header::ATOMIC, to, results);
+        match vector {
+            Ok(vector) => op.operation.set_atomic(vector, operands),
+            Err(error) => return op.refused(error),
+        }
+        op
+    }
+
     #[inline]
     fn access(kind: Kind, packet: u8, remote: Remote, buffer: Buffer) -> Self {
         let op =
@@ -117,7 +147,7 @@ impl<'a> Op<'a> {
         if remote.offset > header::MAX_DETAIL { op.refused(Error::OutOfRange) } else { op }
     }
 
-    /// Holds back what is sent to `peer` later, until the reads and writes before it are complete.
+    /// Holds back what is sent to `peer` later, until the accesses before it are complete.
     /// It completes then too.
     pub fn fence(peer: Peer) -> Self {
         Self::new(Kind::Fence, peer, Packet::default(), Loan::default())
@@ -210,7 +240,7 @@ impl<'a> Op<'a> {
         operation.len = operation.len.saturating_add(buffer.0.len());
         operation.options().segments.push(buffer);
         match operation.kind {
-            Kind::MultiReceive | Kind::Fence => {
+            Kind::MultiReceive | Kind::Fence | Kind::Atomic => {
                 self.refused(Error::Invalid("this operation cannot be vectored"))
             }
             _ if !is_whole => {

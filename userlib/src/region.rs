@@ -26,8 +26,8 @@ impl Access {
         }
     }
 
-    pub(crate) fn allows_read(self) -> bool {
-        self != Self::Write
+    pub(crate) fn covers(self, needs: Self) -> bool {
+        self == Self::ReadWrite || self == needs
     }
 
     pub(crate) fn allows_write(self) -> bool {
@@ -87,7 +87,7 @@ impl<'a> RegionOptions<'a> {
         Self { queue: Some(queue), context, ..self }
     }
 
-    /// Counts each write, once its bytes are in place.
+    /// Counts each write or atomic, once its bytes are in place.
     pub fn counter(self, counter: &'a Counter) -> Self {
         Self { counter: Some(counter), ..self }
     }
@@ -98,7 +98,7 @@ impl<'a> RegionOptions<'a> {
         Self { second_counter: Some(counter), ..self }
     }
 
-    /// Counts each read, once its bytes have been taken.
+    /// Counts each read or atomic read, once its bytes have been taken.
     pub fn read_counter(self, counter: &'a Counter) -> Self {
         Self { read_counter: Some(counter), ..self }
     }
@@ -212,13 +212,13 @@ impl Endpoint {
         self.run_reading(bytes, |buffer| Op::write(to, buffer)).map(drop)
     }
 
-    /// Orders the reads and writes to `peer` so far before all that is sent to it from now on.
+    /// Orders the reads, writes and atomics to `peer` so far before all that is sent to it from now on.
     /// Without a fence, a short one may overtake a long one. It does not wait.
     pub fn fence(&self, peer: Peer) {
         self.submit(Op::fence(peer));
     }
 
-    /// Waits until the reads and writes to `peer` so far are complete. Each reports its own error.
+    /// Waits until the accesses to `peer` so far are complete. Each reports its own error.
     pub fn flush(&self, peer: Peer) -> Result<(), Error> {
         self.run(Op::fence(peer)).map(drop)
     }

@@ -115,6 +115,9 @@ impl Engine {
             for (_, child) in children {
                 self.give_back(child, is_own);
             }
+        } else if operation.kind == Kind::Atomic {
+            // It is still to take effect, and only its results are unwanted.
+            operation.buffer = vec![0; operation.buffer.len()].into();
         } else if operation.is_inbound()
             || is_deferred && !is_own && !operation.segments().is_empty()
         {

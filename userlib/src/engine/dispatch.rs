@@ -202,7 +202,7 @@ impl Parts {
             header::WITHDRAWAL => transport.on_withdrawal(peer, packet),
             header::ACK => transport.on_ack(peer, packet),
             header::REQUEST | header::REPLY => self.on_active(peer, packet, payload),
-            header::WRITE | header::WRITE_RTS | header::READ => {
+            header::WRITE | header::WRITE_RTS | header::READ | header::ATOMIC => {
                 self.on_access(peer, packet, payload)
             }
             header::READ_REPLY => transport.on_read_reply(peer, packet, payload),
@@ -265,7 +265,7 @@ impl Parts {
         self.transport.press_for_request(peer, 0);
         let key = packet.subject();
         let (vetted, pair) = match is_wire_key(key) && !self.rma.regions.contains_key(&key) {
-            true => self.pairs().vet(peer, packet),
+            true => self.pairs().vet(peer, packet, access.needs()),
             false => (Ok(packet), None),
         };
         let served = vetted.and_then(|packet| {

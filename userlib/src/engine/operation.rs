@@ -7,6 +7,7 @@ use tagwire_driver::context::Ticket;
 use tagwire_driver::{Loan, OsError};
 
 use crate::arena::Id;
+use crate::arithmetic::Vector;
 use crate::header::{Channel, Packet};
 use crate::matching::Pattern;
 use crate::{Buffer, Completion, Error, Failure, Kind, Outcome, Peer, Status, Tag};
@@ -65,7 +66,7 @@ pub struct Options {
     pub segments: Vec<Buffer>,
     /// The stand-in has the whole of a message that is too long for them.
     pub has_whole: bool,
-    /// An active message's.
+    /// An active message's, or an atomic's operands.
     pub arguments: Vec<u64>,
     /// A write's, for its report at the target.
     pub label: u32,
@@ -179,6 +180,14 @@ impl Operation {
         self.options.insert(options)
     }
 
+    /// Gives an atomic its description, and a copy of its operands.
+    #[inline]
+    pub fn set_atomic(&mut self, vector: Vector, operands: &[u8]) {
+        self.packet = self.packet.with_value(vector.to_word());
+        let word = |bytes: &[u8]| bytes.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte));
+        self.options().arguments = operands.chunks(8).map(word).collect();
+    }
+
     #[inline]
     pub fn error(&self) -> Option<Error> {
         self.options.as_ref()?.error
@@ -218,7 +227,10 @@ impl Operation {
     /// Whether bytes go into its buffer.
     #[inline(always)]
     pub fn is_inbound(&self) -> bool {
-        matches!(self.kind, Kind::Receive | Kind::MultiReceive | Kind::Read | Kind::RemoteWrite)
+        matches!(
+            self.kind,
+            Kind::Receive | Kind::MultiReceive | Kind::Read | Kind::Atomic | Kind::RemoteWrite
+        )
     }
 
     #[inline(always)]

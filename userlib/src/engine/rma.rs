@@ -11,6 +11,7 @@ use super::flow;
 use super::operation::{self, Operation, Stage};
 use super::transport::{SHORT_READ, Transport};
 use crate::arena::Id;
+use crate::arithmetic::Vector;
 use crate::header::{self, Packet, Rts};
 use crate::{Access, Error, Kind, Peer};
 
@@ -27,21 +28,27 @@ pub struct RegionState {
     pub is_in_domain: bool,
 }
 
-/// A peer's read or write, as its packet has it.
+/// A peer's read, write or atomic, as its packet has it.
 pub struct RemoteAccess<'a> {
     pub packet: Packet,
     len: usize,
     label: u32,
-    /// A short write's.
+    /// A short write's, or an atomic's operands.
     bytes: View<'a>,
     /// A long read's.
     ticket: Option<Ticket>,
+    vector: Option<Vector>,
 }
 
 impl<'a> RemoteAccess<'a> {
     /// `None` if the packet breaks the protocol.
     pub fn decode(packet: Packet, payload: View<'a>) -> Option<Self> {
         packet.operation()?;
+        if packet.kind() == header::ATOMIC {
+            let vector = Vector::from_word(packet.value())?;
+            let (len, bytes) = (vector.len, payload.get(0, vector.operands())?);
+            return Some(Self { packet, len, label: 0, bytes, ticket: None, vector: Some(vector) });
+        }
         let ([label], bytes) = match packet.kind() != header::READ && packet.data().is_some() {
             true => header::split_words(payload)?,
             false => ([0], payload),
@@ -53,7 +60,17 @@ impl<'a> RemoteAccess<'a> {
             _ if bytes.is_empty() && asked <= SHORT_READ => (asked, None),
             _ => (Some(asked).filter(|&len| len > 0)?, Some(Ticket(header::words(bytes)?))),
         };
-        Some(Self { packet, len, label: label as u32, bytes, ticket })
+        Some(Self { packet, len, label: label as u32, bytes, ticket, vector: None })
+    }
+
+    /// The rights that it takes.
+    pub fn needs(&self) -> Access {
+        match self.vector {
+            None if self.packet.kind() == header::READ => Access::Read,
+            Some(vector) if !vector.writes() => Access::Read,
+            Some(vector) if vector.fetches => Access::ReadWrite,
+            _ => Access::Write,
+        }
     }
 }
 
@@ -73,6 +90,11 @@ impl Rma {
     ) -> Result<(), Error> {
         let packet = access.packet;
         let reply = Packet::new(header::READ_REPLY, 0, 0).with_operation(packet.operation());
+        if let Some(vector) = access.vector {
+            let results = self.apply(transport, &access, vector, is_connected)?;
+            transport.answer(peer, reply, results);
+            return Ok(());
+        }
         // On a connection it needs no key if it touches nothing.
         if is_connected && access.len == 0 {
             let answer = if packet.kind() == header::READ { reply } else { packet.ack(None) };
@@ -100,24 +122,63 @@ impl Rma {
         Ok(())
     }
 
-    /// The operation that serves an access.
+    /// Carries out an atomic, and gives what it fetched.
+    fn apply(
+        &mut self,
+        transport: &mut Transport,
+        access: &RemoteAccess<'_>,
+        vector: Vector,
+        is_connected: bool,
+    ) -> Result<Vec<u8>, Error> {
+        let (region, offset) = self.locate(access, is_connected)?;
+        let elements = region.buffer.view().get(offset, vector.len).ok_or(Error::OutOfRange)?;
+        if vector.len > 0 && !elements.as_ptr().addr().is_multiple_of(vector.atomic.datatype.size())
+        {
+            return Err(Error::Misaligned);
+        }
+        let mut results = transport.recycler.take(if vector.fetches { vector.len } else { 0 });
+        let counters = if vector.writes() {
+            let elements = region.buffer.region().slice(offset, vector.len);
+            vector.apply(elements, access.bytes, &mut results);
+            region.write_counters
+        } else {
+            vector.read(elements, &mut results);
+            [region.read_counter, None]
+        };
+        counters.into_iter().flatten().for_each(|counter| transport.done.count(counter, 1, 0));
+        // A thread may be waiting for its own memory to change.
+        transport.done.events += 1;
+        Ok(results)
+    }
+
+    /// The region that allows an access, and the offset in it.
+    fn locate(
+        &mut self,
+        access: &RemoteAccess<'_>,
+        is_connected: bool,
+    ) -> Result<(&mut RegionState, usize), Error> {
+        let region = self.regions.get_mut(&access.packet.subject());
+        let region =
+            region.filter(|it| it.is_in_domain == is_connected).ok_or(Error::UnknownKey)?;
+        if !region.access.covers(access.needs()) {
+            return Err(Error::AccessDenied);
+        }
+        let offset = access.packet.detail().checked_sub(region.base).ok_or(Error::OutOfRange)?;
+        region.buffer.view().get(offset as usize, access.len).ok_or(Error::OutOfRange)?;
+        Ok((region, offset as usize))
+    }
+
+    /// The operation that serves a read or a write.
     #[allow(unsafe_code)]
     fn admit(
-        &self,
+        &mut self,
         peer: Peer,
         access: &RemoteAccess<'_>,
         is_connected: bool,
     ) -> Result<Operation, Error> {
         let RemoteAccess { packet, len, label, .. } = *access;
-        let region = self.regions.get(&packet.subject());
-        let region =
-            region.filter(|it| it.is_in_domain == is_connected).ok_or(Error::UnknownKey)?;
+        let (region, offset) = self.locate(access, is_connected)?;
         let is_read = packet.kind() == header::READ;
-        if !if is_read { region.access.allows_read() } else { region.access.allows_write() } {
-            return Err(Error::AccessDenied);
-        }
-        let offset = packet.detail().checked_sub(region.base).ok_or(Error::OutOfRange)? as usize;
-        region.buffer.view().get(offset, len).ok_or(Error::OutOfRange)?;
         // SAFETY: `Engine::deregister` ends a region's operations before it gives up the buffer, each
         // lets go of its part as it ends, and all of them only copy to and from it.
         let part = unsafe { operation::part(&region.buffer, offset, len) };

@@ -5,6 +5,7 @@
 //! may give the path of the second one's network namespace.
 
 mod active;
+mod atomics;
 mod bed;
 #[path = "../common/mod.rs"]
 mod common;

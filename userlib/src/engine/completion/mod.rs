@@ -187,9 +187,10 @@ impl Completions {
             self.reports += if operation.kind == Kind::RemoteWrite { REPORT_COST } else { 0 };
             return queue.push_back(id);
         }
-        let is_unheard = matches!(operation.kind, Kind::Send | Kind::Active | Kind::Write)
-            && operation.counter.is_none()
-            && operation.options.as_ref().is_some_and(|it| !it.is_forsaken);
+        let is_unheard =
+            matches!(operation.kind, Kind::Send | Kind::Active | Kind::Write | Kind::Atomic)
+                && operation.counter.is_none()
+                && operation.options.as_ref().is_some_and(|it| !it.is_forsaken);
         let (kind, peer, packet) = (operation.kind, operation.peer, operation.packet);
         self.release(id);
         if let Some(error) = error.filter(|&error| is_unheard && error != Error::Cancelled) {

@@ -10,8 +10,8 @@ use tagwire_driver::Loan;
 use super::Pairs;
 use crate::arena::Id;
 use crate::engine::operation::{Stage, Target};
-use crate::header::{self, Channel, Packet};
-use crate::{Error, Peer};
+use crate::header::{Channel, Packet};
+use crate::{Access, Error, Peer};
 
 /// The top bytes of the two kinds of key.
 const ON_THE_WIRE: u64 = 0xfe;
@@ -36,6 +36,7 @@ impl Pairs<'_> {
         &mut self,
         peer: Peer,
         mut packet: Packet,
+        needs: Access,
     ) -> (Result<Packet, Error>, Option<Id>) {
         // A receive that has just failed ends the connection first.
         self.retire_finished();
@@ -46,10 +47,7 @@ impl Pairs<'_> {
         else {
             return (Err(Error::Withdrawn), None);
         };
-        let is_allowed = pair.access.is_some_and(|access| match packet.kind() {
-            header::READ => access.allows_read(),
-            _ => access.allows_write(),
-        });
+        let is_allowed = pair.access.is_some_and(|access| access.covers(needs));
         packet.0[0] = region_key(pair.domain, key as u32);
         (if is_allowed { Ok(packet) } else { Err(Error::AccessDenied) }, Some(id))
     }

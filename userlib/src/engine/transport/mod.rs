@@ -147,7 +147,7 @@ impl Transport {
                 }
                 self.repay(peer, flow::cost(0));
             }
-            Kind::Read | Kind::Write if was_under_way => {
+            Kind::Read | Kind::Write | Kind::Atomic if was_under_way => {
                 self.peers.get(peer).into_iter().for_each(|state| state.accesses -= 1);
             }
             _ if target == Target::Bounced => {

@@ -39,8 +39,10 @@ impl Transport {
     /// It is linear in the operations, so ask in steps rather than at each poll.
     pub fn unsent(&self, port: &Port, peer: Option<Peer>) -> Unsent {
         let operations = self.done.operations.iter().filter(|(_, it)| {
-            matches!(it.kind, Kind::Send | Kind::Active | Kind::Write | Kind::RemoteRead)
-                && !matches!(it.stage, Stage::Deferred | Stage::Done)
+            matches!(
+                it.kind,
+                Kind::Send | Kind::Active | Kind::Write | Kind::Atomic | Kind::RemoteRead
+            ) && !matches!(it.stage, Stage::Deferred | Stage::Done)
                 && peer.is_none_or(|peer| peer == it.peer)
         });
         let all = operations.count();

@@ -86,8 +86,10 @@ impl Transport {
     fn answered(&mut self, peer: Peer, packet: Packet) -> Option<(Id, &mut Operation)> {
         let id = packet.operation()?;
         let operation = self.done.operations.get(id)?;
-        let is_ours =
-            matches!(operation.kind, Kind::Send | Kind::Active | Kind::Read | Kind::Write);
+        let is_ours = matches!(
+            operation.kind,
+            Kind::Send | Kind::Active | Kind::Read | Kind::Write | Kind::Atomic
+        );
         let is_waiting = matches!(operation.stage, Stage::Sent | Stage::Moving);
         (is_ours && is_waiting && operation.peer.life == peer.life).then_some((id, operation))
     }
@@ -185,7 +187,7 @@ impl Transport {
         };
         let is_connected = operation.target == Target::Pair;
         let verdict = match packet.verdict(peer.address, operation.len) {
-            None if operation.kind == Kind::Read => return None,
+            None if operation.is_inbound() => return None,
             // Outside connections, a send whose receiver cuts it short still counts as whole.
             Some(Error::Truncated { .. }) if !is_connected => None,
             // The target took an unknown key for that of a connection that has ended.
@@ -203,7 +205,7 @@ impl Transport {
 
     pub fn on_read_reply(&mut self, peer: Peer, packet: Packet, bytes: View<'_>) -> Option<()> {
         let Some((id, read)) = self.answered(peer, packet) else { return Some(()) };
-        (read.kind == Kind::Read && !read.is_lent && bytes.len() == read.len).then_some(())?;
+        (read.is_inbound() && !read.is_lent && bytes.len() == read.len).then_some(())?;
         read.buffer.region().fill(bytes);
         self.finish(id, None);
         Some(())

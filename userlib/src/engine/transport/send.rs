@@ -299,6 +299,7 @@ impl Transport {
             Kind::Active => {
                 (packet, options.map_or(&[][..], |it| &it.arguments), bytes, awaits_ack)
             }
+            Kind::Atomic => (packet, options.map_or(&[][..], |it| &it.arguments), nothing, true),
             Kind::Write if is_short => (packet, &words[label..1], bytes, true),
             Kind::Write => (packet.with_kind(header::WRITE_RTS), &words[label..], nothing, true),
             _ => (
@@ -311,11 +312,16 @@ impl Transport {
         let packet = packet.with_operation(awaits_answer.then_some(id));
         // The protocol's own words go by PIO whatever the limit is.
         let limits = Limits {
-            pio: if bytes.is_empty() && kind != Kind::Active { usize::MAX } else { limits.pio },
+            pio: if bytes.is_empty() && !matches!(kind, Kind::Active | Kind::Atomic) {
+                usize::MAX
+            } else {
+                limits.pio
+            },
             ..limits
         };
         transmit(port, &limits, link, packet, joined(&mut self.scratch, words, bytes))?;
-        self.peers.on(link).accesses += usize::from(matches!(kind, Kind::Read | Kind::Write));
+        self.peers.on(link).accesses +=
+            usize::from(matches!(kind, Kind::Read | Kind::Write | Kind::Atomic));
         Ok(awaits_answer)
     }
 
