@@ -57,7 +57,8 @@ impl Barrier {
     /// The frequent side of a barrier that is known to be [asymmetric](Self::is_asymmetric).
     #[inline(always)]
     pub fn registered_light() {
-        model_fence(SeqCst);
+        #[cfg(feature = "loom")]
+        crate::model::light_barrier();
         compiler_fence(SeqCst);
     }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use rustix::param::page_size;
-use tagwire_os::model::{check, race};
+use tagwire_os::model::{check, race, without_light_barriers};
 
 use super::{FabricNic, Reach};
 use crate::context::{Cause, Contexts, Events, Header, Link, MAX_PIO};
@@ -103,6 +103,7 @@ impl Port {
         times: usize,
         ours: impl FnOnce(&mut Self) -> T,
     ) -> (T, Self) {
+        without_light_barriers();
         race(
             || ours(self),
             move || {
@@ -176,29 +177,34 @@ fn an_expected_receive_ends_only_when_both_sides_are_done_with_the_buffers() {
 
 #[test]
 fn a_port_that_sleeps_misses_no_message() {
-    check(|| {
-        let [mut a, mut b] = Port::linked();
-        assert!(!b.is_interrupted());
-        let sleep = || {
-            b.nic.arm();
-            b.poll()
-        };
-        let (is_awake, _a) = race(sleep, move || a.send(7, 8).then_some(a).unwrap());
-        assert!(is_awake || b.is_interrupted());
-        !is_awake
-    });
+    for was_parked in [false, true] {
+        check(move || {
+            let [mut a, mut b] = Port::linked();
+            b.nic.park(|_| was_parked);
+            assert!(!b.is_interrupted());
+            let sleep = || {
+                b.nic.arm();
+                b.poll();
+            };
+            let ((), _a) = race(sleep, move || a.send(7, 8).then_some(a).unwrap());
+            let has_missed = b.seen.messages.is_empty();
+            assert!(!has_missed || b.is_interrupted());
+            has_missed
+        });
+    }
 }
 
 #[test]
 fn a_port_that_sleeps_misses_no_credit() {
     check(|| {
-        let [mut a, b] = Port::linked();
+        let [mut a, mut b] = Port::linked();
         while a.send(1, MAX_PIO) {}
         assert!(!a.is_interrupted());
-        let (is_awake, _b) = a.beside_polls(b, 1, |a| {
+        let sleep = || {
             a.nic.arm();
             a.poll() || a.send(2, MAX_PIO)
-        });
+        };
+        let (is_awake, _b) = race(sleep, move || b.poll().then_some(b).unwrap());
         assert!(is_awake || a.is_interrupted());
         !is_awake
     });

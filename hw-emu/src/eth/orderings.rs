@@ -56,6 +56,15 @@ fn a_frame_is_not_overwritten_until_it_has_been_read() {
 }
 
 #[test]
+fn the_last_frame_comes_before_the_news_that_its_sender_is_gone() {
+    check(|| {
+        let [mut a, b] = ends();
+        let look = || b.is_closed().then(|| assert!(b.has_frame())).is_some();
+        race(look, move || a.send(signal(&[7; 60]))).0
+    });
+}
+
+#[test]
 fn a_nic_that_dozes_misses_no_frame() {
     check(|| {
         let name = WireName(format!("{:x}", tagwire_os::random().unwrap()));

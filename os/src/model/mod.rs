@@ -11,7 +11,8 @@ pub(crate) mod atomic;
 pub(crate) mod shadow;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 /// In words. Unoptimised code needs far more than loom's default.
 const STACK: usize = 1 << 18;
@@ -38,6 +39,19 @@ pub fn race<A, B: Send + 'static>(
     let _shadow = shadow::start();
     let second = spawn(second);
     (first(), second.join().unwrap())
+}
+
+/// Makes light barriers nothing in the next [`race`], which has no heavy one. As fences they
+/// could hide the lack of another ordering.
+pub fn without_light_barriers() {
+    shadow::LIGHT_BARRIERS.set(false);
+}
+
+/// What loom takes a light barrier for.
+pub(crate) fn light_barrier() {
+    if shadow::LIGHT_BARRIERS.get() {
+        atomic::model_fence(SeqCst);
+    }
 }
 
 fn spawn<T: Send + 'static>(

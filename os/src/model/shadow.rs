@@ -1,6 +1,6 @@
 //! What loom sees of shared files. All of a model's threads are coroutines of one real thread.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
@@ -84,7 +84,10 @@ struct Shadow {
     lines: HashMap<Place, UnsafeCell<()>>,
 }
 
-thread_local!(static SHADOW: RefCell<Option<Shadow>> = const { RefCell::new(None) });
+thread_local! {
+    static SHADOW: RefCell<Option<Shadow>> = const { RefCell::new(None) };
+    pub static LIGHT_BARRIERS: Cell<bool> = const { Cell::new(true) };
+}
 
 /// Dropping it ends the race.
 pub struct Racing;
@@ -98,6 +101,7 @@ pub fn start() -> Racing {
 impl Drop for Racing {
     fn drop(&mut self) {
         SHADOW.take();
+        LIGHT_BARRIERS.set(true);
     }
 }
 
