@@ -78,11 +78,12 @@ fn full_fence() {
     fence(SeqCst);
 }
 
-// These three are Linux's `dma_wmb`, `dma_rmb` and `dma_mb`. x86 keeps such accesses in order by
+// These three stand for Linux's `dma_wmb`, `dma_rmb` and `dma_mb`. x86 keeps such accesses in order by
 // itself, so only the compiler needs holding back. Arm's ordinary fences cover other CPUs but not
 // devices, which are in the outer shareable domain.
 
-/// A device sees later writes, to memory or to its registers, after all earlier ones.
+/// A device sees later writes, to memory or to its registers, after all earlier ones. Earlier reads
+/// are over too, unlike in Linux, so the device may overwrite a buffer that those writes give it.
 #[inline(always)]
 pub fn after_earlier_writes() {
     model_fence(Release);
@@ -91,7 +92,7 @@ pub fn after_earlier_writes() {
         #[cfg(target_arch = "x86_64")]
         asm!("", options(nostack, preserves_flags));
         #[cfg(target_arch = "aarch64")]
-        asm!("dmb oshst", options(nostack, preserves_flags));
+        asm!("dmb oshld", "dmb oshst", options(nostack, preserves_flags));
     }
 }
 
