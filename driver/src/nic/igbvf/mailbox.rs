@@ -34,6 +34,16 @@ pub(super) const GRANTED: u32 = 1 << 31;
 const ANSWER_TIME: Duration = Duration::from_millis(250);
 const ANSWER: &str = "get an answer from the driver of its card, whose interface must be up,";
 
+fn wait<B: Bus, T>(bus: &mut B, mut ready: impl FnMut(&mut B) -> Option<T>) -> Result<T, Error> {
+    bus.wait_for(ANSWER, ANSWER_TIME, |bus| {
+        let found = ready(bus);
+        if found.is_none() {
+            std::thread::sleep(Duration::from_micros(500));
+        }
+        found
+    })
+}
+
 #[derive(Default)]
 pub(super) struct Mailbox {
     /// The flags that reads have cleared, and that are yet to be acted on.
@@ -70,7 +80,7 @@ impl Mailbox {
 
     /// Waits for resets to end, and forgets that they happened.
     pub fn await_card(&mut self, bus: &mut impl Bus) -> Result<(), Error> {
-        bus.wait_for(ANSWER, ANSWER_TIME, |bus| (!self.is_card_down(bus)).then_some(()))?;
+        wait(bus, |bus| (!self.is_card_down(bus)).then_some(()))?;
         self.flags &= !RSTD;
         Ok(())
     }
@@ -83,7 +93,7 @@ impl Mailbox {
 
     /// Gives the two words that come with a grant, or `None` for a refusal.
     pub fn ask(&mut self, bus: &mut impl Bus, request: &[u32]) -> Result<Option<[u32; 2]>, Error> {
-        bus.wait_for(ANSWER, ANSWER_TIME, |bus| self.try_lock(bus).then_some(()))?;
+        wait(bus, |bus| self.try_lock(bus).then_some(()))?;
         self.flags &= !PFSTS;
         for (word, &value) in request.iter().enumerate() {
             bus.set(VMBMEM + 4 * word, value);
@@ -93,7 +103,7 @@ impl Mailbox {
         let is_answer = |&[first, ..]: &[u32; 3]| {
             first & KIND == request[0] & KIND && first & (GRANTED | REFUSED) != 0
         };
-        let answer = bus.wait_for(ANSWER, ANSWER_TIME, |bus| self.receive(bus).filter(is_answer));
+        let answer = wait(bus, |bus| self.receive(bus).filter(is_answer));
         let [first, rest @ ..] = bus.status().and(answer)?;
         Ok((first & REFUSED == 0).then_some(rest))
     }

@@ -39,8 +39,8 @@ const TXCTL_RELAXED_WRITE_BACK: u32 = 1 << 11;
 
 /// How long a disabled queue may go on with its DMA.
 const SETTLE: Duration = Duration::from_millis(10);
-/// Opening waits out a reset of the card. Linux takes about a second over one.
-const OPENING: Duration = Duration::from_secs(2);
+/// Opening tries this often, which takes two seconds and so waits out a reset of the card.
+const TRIES: usize = 8;
 /// The pause after a try that got no answer, since each holds up the caller.
 const RETRY: Duration = Duration::from_secs(1);
 
@@ -205,12 +205,13 @@ impl<B: Bus + 'static> Driver for IgbVf<B> {
     }
 
     fn start(&mut self) -> Result<(), Error> {
-        let start = Instant::now();
-        loop {
-            let is_last = start.elapsed() > OPENING;
+        for tries in 1.. {
             match self.attach() {
-                Err(Error::Timeout(_)) if !is_last => {}
-                attached => break attached?,
+                Err(Error::Timeout(_)) if tries < TRIES => {}
+                attached => {
+                    attached?;
+                    break;
+                }
             }
         }
         // The counter clears when read.
