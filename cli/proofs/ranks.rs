@@ -161,5 +161,9 @@ fn take_the_card_down(ranks: &mut [Rank], interface: &str) {
         }
     });
     talk(ranks, &[(3, 2), (1, 0)], |_| {});
+    // Linux has its card back too.
+    let ip = ranks[2].address.socket_addr().ip().to_string();
+    let ping = || Command::new("ping").args(["-q", "-c", "1", "-W", "10", &ip]).status().unwrap();
+    assert!((0..6).any(|_| ping().success()), "Linux cannot reach a function of its card");
     println!("the links outlived a reset of the card");
 }
