@@ -24,7 +24,8 @@ fn main() {
     }
 }
 
-/// Echoes for anyone. Given an address, it talks to that until it is given another line.
+/// Echoes for anyone. Given an address, it talks to that once. If `on` follows, it goes on until
+/// it is given another line, and then once more.
 fn be_a_rank() {
     let open = |config: Config| Endpoint::open_with(&config.eager_limit(EAGER_LIMIT));
     let endpoint = Config::from_env().and_then(open).unwrap_or_else(|error| {
@@ -49,7 +50,8 @@ fn be_a_rank() {
     println!("{}", endpoint.address());
     let noise = Vec::from_iter((0..SIZES[2] + 256).map(|index| (index % 251) as u8));
     while let Ok(line) = lines.recv() {
-        let peer = endpoint.connect(line.parse().unwrap()).unwrap();
+        let lasting = line.strip_suffix(" on");
+        let peer = endpoint.connect(lasting.unwrap_or(&line).parse().unwrap()).unwrap();
         let (mut rounds, mut answer) = (0, vec![0; SIZES[2]]);
         let mut round = || {
             rounds += 1;
@@ -63,11 +65,13 @@ fn be_a_rank() {
         };
         round();
         println!("talking");
-        while lines.try_recv() == Err(mpsc::TryRecvError::Empty) {
+        if lasting.is_some() {
+            while lines.try_recv() == Err(mpsc::TryRecvError::Empty) {
+                round();
+            }
             round();
+            println!("done");
         }
-        round();
-        println!("done");
     }
 }
 
@@ -105,26 +109,36 @@ fn hear(output: &mut impl BufRead) -> String {
     output.lines().next().and_then(Result::ok).unwrap_or_default()
 }
 
-/// Has the first of each pair talk to the second, from before `meanwhile` until after it.
-fn talk(ranks: &mut [Rank], pairs: &[(usize, usize)], meanwhile: impl FnOnce(&mut [Rank])) {
-    let expect = |ranks: &mut [Rank], word| {
-        pairs.iter().for_each(|&(from, _)| assert_eq!(hear(&mut ranks[from].output), word));
-    };
+fn expect(ranks: &mut [Rank], pairs: &[(usize, usize)], word: &str) {
+    pairs.iter().for_each(|&(from, _)| assert_eq!(hear(&mut ranks[from].output), word));
+}
+
+fn start_talking(ranks: &mut [Rank], pairs: &[(usize, usize)], suffix: &str) {
     for &(from, to) in pairs {
         let address = ranks[to].address;
-        ranks[from].tell(address);
+        ranks[from].tell(format_args!("{address}{suffix}"));
     }
-    expect(ranks, "talking");
-    meanwhile(ranks);
+    expect(ranks, pairs, "talking");
+}
+
+/// Has the first of each pair talk to the second.
+fn talk(ranks: &mut [Rank], pairs: &[(usize, usize)]) {
+    start_talking(ranks, pairs, "");
+}
+
+/// The same, from before `event` until after it.
+fn talk_through(ranks: &mut [Rank], pairs: &[(usize, usize)], event: impl FnOnce(&mut [Rank])) {
+    start_talking(ranks, pairs, " on");
+    event(ranks);
     pairs.iter().for_each(|&(from, _)| ranks[from].tell("stop"));
-    expect(ranks, "done");
+    expect(ranks, pairs, "done");
 }
 
 fn lead(count: usize, interface: Option<&String>) {
     let mut ranks = Rank::start(count);
     let ips = Vec::from_iter(ranks.iter().map(|rank| rank.address.socket_addr().ip().to_string()));
     println!("ranks at {}.", ips.join(" "));
-    talk(&mut ranks, &Vec::from_iter((0..count).map(|rank| (rank, (rank + 1) % count))), |_| {});
+    talk(&mut ranks, &Vec::from_iter((0..count).map(|rank| (rank, (rank + 1) % count))));
 
     if let Some(interface) = interface {
         let extra = command().stdin(Stdio::null()).output().unwrap();
@@ -140,27 +154,27 @@ fn lead(count: usize, interface: Option<&String>) {
 /// Ranks 0 to 2 are on one card, and ranks 3 and 4 on the other.
 fn kill_the_first(ranks: &mut [Rank]) {
     let (victim, listener) = (ranks[0].address, ranks[4].address);
-    ranks[0].tell(listener);
+    ranks[0].tell(format_args!("{listener} on"));
     assert_eq!(hear(&mut ranks[0].output), "talking");
-    talk(ranks, &[(1, 2), (3, 1)], |ranks| {
+    talk_through(ranks, &[(1, 2), (3, 1)], |ranks| {
         ranks[0].child.kill().unwrap();
         ranks[0].child.wait().unwrap();
-        ranks[0] = Rank::start(1).remove(0);
     });
+    ranks[0] = Rank::start(1).remove(0);
     assert_eq!(ranks[0].address.socket_addr().ip(), victim.socket_addr().ip());
-    talk(ranks, &[(0, 1), (3, 0)], |_| {});
+    talk(ranks, &[(0, 1), (3, 0), (1, 2)]);
     println!("the others outlived a killed rank, and its function served another");
 }
 
 /// Ranks 0 and 2 sleep through it, and must still be reached afterwards.
 fn take_the_card_down(ranks: &mut [Rank], interface: &str) {
-    talk(ranks, &[(1, 3)], |_| {
+    talk_through(ranks, &[(1, 3)], |_| {
         for state in ["down", "up"] {
             let set = Command::new("ip").args(["link", "set", "dev", interface, state]).status();
             assert!(set.unwrap().success());
         }
     });
-    talk(ranks, &[(3, 2), (1, 0)], |_| {});
+    talk(ranks, &[(3, 2), (1, 0)]);
     // Linux has its card back too.
     let ip = ranks[2].address.socket_addr().ip().to_string();
     let ping = || Command::new("ping").args(["-q", "-c", "1", "-W", "10", &ip]).status().unwrap();

@@ -1,8 +1,8 @@
 //! `tagwire bind`.
 
-use std::path::PathBuf;
-
-use tagwire_driver::host::{Access, BindOptions, Function, Host, InterfaceAddress, is_link_local};
+use tagwire_driver::host::{
+    ASPM_IS_ON, Access, BindOptions, Function, Host, InterfaceAddress, is_link_local,
+};
 
 use super::name::Name;
 use crate::accounts::user_id;
@@ -49,8 +49,6 @@ enum Error {
     UserWithUio,
     #[error("--vfs needs the first function's address, as in --ip 192.0.2.11/24")]
     NoFirstAddress,
-    #[error("cannot give {node} to user {user}: {cause}")]
-    Owner { node: PathBuf, user: u32, cause: std::io::Error },
 }
 
 pub fn run(arguments: Arguments) -> Outcome {
@@ -77,11 +75,14 @@ pub fn run(arguments: Arguments) -> Outcome {
     options.ip = arguments.ip.or(ip).or_else(|| present_address(&nic));
     options.force = arguments.force;
     let record = nic.bind(&options)?;
-    hand_over(&nic, arguments.user)?;
+    arguments.user.map_or(Ok(()), |user| nic.hand_to(user))?;
 
     print(format_args!("{} is set aside as {}", nic.address(), record.device()))?;
     if record.ip.is_none() {
         print("It has no IP address; run this again with --ip to give it one.")?;
+    }
+    if !nic.keep_link_awake() {
+        print(format_args!("Warning: {ASPM_IS_ON}."))?;
     }
     say_if_not_ready(&nic, options.access)
 }
@@ -91,26 +92,13 @@ fn divide(card: &Function, count: usize, first: InterfaceAddress, user: Option<u
     for interface in tagwire_os::udp::interfaces()? {
         taken.extend(interface.addresses.iter().map(|&(ip, _)| (ip, interface.name.clone())));
     }
-    let records = card.bind_functions(count, first, &taken)?;
-    let functions = card.virtual_functions();
-    if let Err(error) = functions.iter().try_for_each(|function| hand_over(function, user)) {
-        card.unbind(false)?;
-        return Err(error.into());
-    }
-    for record in records {
+    for record in card.bind_functions(count, first, &taken, user)? {
         print(format_args!("{} is set aside as {}", record.address, record.device()))?;
     }
     // What keeps one from working keeps them all.
-    functions.first().map_or(Ok(()), |function| say_if_not_ready(function, Access::Vfio))
-}
-
-fn hand_over(nic: &Function, user: Option<u32>) -> Result<(), Error> {
-    let (Some(user), Some(node)) = (user, nic.node(Access::Vfio)) else { return Ok(()) };
-    std::os::unix::fs::chown(&node, Some(user), None).map_err(|cause| Error::Owner {
-        node,
-        user,
-        cause,
-    })
+    card.virtual_functions()
+        .first()
+        .map_or(Ok(()), |function| say_if_not_ready(function, Access::Vfio))
 }
 
 fn say_if_not_ready(nic: &Function, access: Access) -> Outcome {

@@ -11,7 +11,7 @@ use super::pages::{self, Chunk};
 use super::uio::Uio;
 use super::vfio::Vfio;
 use super::{Bus, Register};
-use crate::host::{Access, Host};
+use crate::host::{ASPM_IS_ON, Access, Host, Model, aspm_control};
 use crate::{Dma, Error, PciAddress};
 
 /// What a kernel driver gives us of a function.
@@ -72,9 +72,12 @@ impl Hardware {
         // A killed owner may have left the rings running. Where no reset exists, the NIC's
         // driver stops them before it turns bus mastering on.
         let was_reset = bus.backend.reset()?;
-        if !function.keep_link_awake() {
-            log!(warn, %address, "PCIe link power management is on, and can hang an 82574; \
-                run `sudo tagwire bind` again, or turn ASPM off in the firmware");
+        if function.model() == Some(Model::E1000e) {
+            // Without privileges, the card's end of the link can be seen only through the bus.
+            let read = |at, byte: &mut [u8]| bus.config_read(at as usize, byte).is_ok();
+            if !function.keep_link_awake() || aspm_control(read).is_some() {
+                log!(warn, %address, "{ASPM_IS_ON}");
+            }
         }
         log!(debug, %address, %access, was_reset, "opened a PCI function");
         Ok(bus)

@@ -14,7 +14,7 @@ use tagwire_hw_emu::pci::Aperture;
 
 pub use emulated::Emulated;
 pub(crate) use hardware::Hardware;
-pub(crate) use vfio::try_group as try_vfio_group;
+pub(crate) use vfio::{open_node as open_vfio_group, try_group as try_vfio_group};
 
 use crate::sealed::Sealed;
 use crate::{Dma, Error, Loan};

@@ -88,18 +88,23 @@ pub(super) fn huge(len: usize, page_size: usize) -> Option<Mapping> {
     Some(unsafe { Mapping::from_raw(pages.0, len, pages) })
 }
 
-/// Makes `folder` a hugetlbfs, unless it is one.
-pub(super) fn mount_huge(folder: &Path) -> io::Result<()> {
-    std::fs::create_dir_all(folder)?;
-    // Two processes that both mounted it would hide each other's files.
-    let lock = std::fs::File::open(folder)?;
-    let is_mounted = || rustix::fs::statfs(folder).map(|it| it.f_type == libc::HUGETLBFS_MAGIC);
-    if is_mounted()? || lock.lock().and_then(|()| Ok(is_mounted()?))? {
+/// Makes `folder` a hugetlbfs, unless it is one. Two processes that both mounted it would hide each
+/// other's files, so that is done under `lock`.
+pub(super) fn mount_huge<T>(folder: &Path, lock: impl FnOnce() -> io::Result<T>) -> io::Result<()> {
+    let is_mounted =
+        || rustix::fs::statfs(folder).is_ok_and(|it| it.f_type == libc::HUGETLBFS_MAGIC);
+    if is_mounted() {
         return Ok(());
     }
+    let _lock = lock()?;
+    if is_mounted() {
+        return Ok(());
+    }
+    std::fs::create_dir_all(folder)?;
+    let flags = libc::MS_NOSUID | libc::MS_NODEV;
     let (folder, kind) = (CString::new(folder.as_os_str().as_bytes())?, c"hugetlbfs".as_ptr());
     // SAFETY: the three strings outlive the call, and it needs no data.
-    match unsafe { libc::mount(kind, folder.as_ptr(), kind, 0, std::ptr::null()) } {
+    match unsafe { libc::mount(kind, folder.as_ptr(), kind, flags, std::ptr::null()) } {
         0 => Ok(()),
         _ => Err(io::Error::last_os_error()),
     }

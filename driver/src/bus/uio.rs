@@ -37,7 +37,8 @@ struct PageFile {
 
 impl PageFile {
     fn create(function: &Function) -> Result<(Self, PrivateFd), Error> {
-        pages::mount_huge(&function.host().huge_page_folder())
+        let host = function.host();
+        pages::mount_huge(&host.huge_page_folder(), || host.lock())
             .to("mount hugetlbfs at /dev/hugepages")?;
         let path = function.page_file(tagwire_os::random()?);
         let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;

@@ -10,11 +10,15 @@ const PCI_EXPRESS: u8 = 0x10;
 const LINK_CONTROL: u64 = 0x10;
 const ASPM: u8 = 0b11;
 
+/// What to tell the user if it cannot be turned off.
+pub const ASPM_IS_ON: &str = "PCIe link power management (ASPM) is on, and can hang an 82574; if \
+    `sudo tagwire bind` cannot turn it off, do so in the firmware";
+
 impl Function {
     /// Does so at both ends of the link, if the NIC needs it. `false` if it is seen to stay on.
     ///
     /// It takes root, and VFIO discards a process's own writes. So `bind` does it too.
-    pub(crate) fn keep_link_awake(&self) -> bool {
+    pub fn keep_link_awake(&self) -> bool {
         if self.model() != Some(Model::E1000e) {
             return true;
         }
@@ -28,26 +32,35 @@ impl Function {
         let by_kernel = ["link/l0s_aspm", "link/l1_aspm"].map(turn_off);
         // Where the firmware does, there are only the registers. The card must go before its port.
         let by_hand = ["config", "../config"].map(|end| {
-            let config = File::options().read(true).write(true).open(self.path(end));
-            config.ok().and_then(|config| clear_aspm(&config)).unwrap_or(true)
+            let Ok(config) = File::options().read(true).write(true).open(self.path(end)) else {
+                return true;
+            };
+            let read = |at, byte: &mut [u8]| config.read_exact_at(byte, at).is_ok();
+            if let Some((at, control)) = aspm_control(read) {
+                let _ = config.write_all_at(&[control & !ASPM], at);
+            }
+            aspm_control(read).is_none()
         });
         by_kernel.into_iter().chain(by_hand).all(|is_off| is_off)
     }
 }
 
-/// Whether it is off afterwards, if that can be read.
-fn clear_aspm(config: &File) -> Option<bool> {
-    let byte = |at| {
+/// The offset and low byte of a function's link control register, if ASPM is seen to be on there.
+/// `read` reads its configuration space.
+pub(crate) fn aspm_control(mut read: impl FnMut(u64, &mut [u8]) -> bool) -> Option<(u64, u8)> {
+    let mut byte = |at| {
         let mut byte = [0];
-        config.read_exact_at(&mut byte, at).ok().map(|()| byte[0])
+        read(at, &mut byte).then_some(byte[0])
     };
-    let follow = |pointer| byte(pointer).map(|next| u64::from(next & !3)).filter(|&next| next != 0);
+    let mut pointer = FIRST_CAPABILITY;
     // No list that fits in configuration space is longer.
-    let mut list = std::iter::successors(follow(FIRST_CAPABILITY), |at| follow(at + 1)).take(48);
-    let control = list.find(|&at| byte(at) == Some(PCI_EXPRESS))? + LINK_CONTROL;
-    let value = byte(control)?;
-    if value & ASPM != 0 {
-        let _ = config.write_all_at(&[value & !ASPM], control);
+    for _ in 0..48 {
+        let capability = Some(u64::from(byte(pointer)? & !3)).filter(|&at| at != 0)?;
+        if byte(capability)? == PCI_EXPRESS {
+            let at = capability + LINK_CONTROL;
+            return byte(at).filter(|control| control & ASPM != 0).map(|control| (at, control));
+        }
+        pointer = capability + 1;
     }
-    Some(byte(control)? & ASPM == 0)
+    None
 }

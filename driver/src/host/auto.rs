@@ -37,7 +37,7 @@ impl Host {
     ///
     /// Opening is the only test of "free" that two processes cannot both pass. The error is
     /// [`NoFreeNic`] only if the NICs are to blame, and not the caller or its process. Nor is it
-    /// that when virtual functions have run out: a rank must not go on without one.
+    /// that if any is a virtual function: a rank must not go on without one.
     pub fn open_free<T>(
         &self,
         mut open: impl FnMut(&Record) -> Result<T, Error>,
@@ -65,24 +65,26 @@ impl Host {
             }
         }
         tried.sort_by_key(|&(address, _)| address);
-        let particular = own_fault.or_else(|| self.functions_taken(&tried));
-        Err(particular.unwrap_or_else(|| NoFreeNic { tried }.into()))
+        Err(own_fault.unwrap_or_else(|| self.explain(tried)))
     }
 
-    fn functions_taken(&self, tried: &[(PciAddress, Error)]) -> Option<Error> {
+    fn explain(&self, mut tried: Vec<(PciAddress, Error)>) -> Error {
         let (mut first_card, mut count, mut all_holders) = (None, 0, Vec::new());
-        for (address, error) in tried {
-            if let Error::Unavailable(found) = error
-                && let [Obstacle::InUse { holders, .. }] = &found.obstacles[..]
-                && let Some(card) = Function::new(self.clone(), *address).card()
-            {
-                first_card.get_or_insert(card.address());
-                all_holders.extend(holders.iter().cloned());
-                count += 1;
-            }
+        for (index, (address, error)) in tried.iter().enumerate() {
+            let Some(card) = Function::new(self.clone(), *address).card() else { continue };
+            let obstacles =
+                if let Error::Unavailable(it) = error { &it.obstacles[..] } else { &[] };
+            // A function that nobody has is the one to mend.
+            let [Obstacle::InUse { holders, .. }] = obstacles else {
+                return tried.swap_remove(index).1;
+            };
+            first_card.get_or_insert(card.address());
+            all_holders.extend(holders.iter().cloned());
+            count += 1;
         }
+        let Some(address) = first_card else { return NoFreeNic { tried }.into() };
         let obstacles = vec![Obstacle::FunctionsTaken { count, holders: all_holders }];
-        Some(Unavailable { address: first_card?, obstacles }.into())
+        Unavailable { address, obstacles }.into()
     }
 }
 

@@ -74,6 +74,17 @@ pub enum BindError {
         driver: String,
     },
 
+    /// A device file could not be given to a user.
+    #[error("cannot give {} to user {user}: {cause}", node.display())]
+    Owner {
+        /// The file.
+        node: PathBuf,
+        /// The user's id.
+        user: u32,
+        /// The kernel's answer.
+        cause: io::Error,
+    },
+
     /// A file could not be written.
     #[error("cannot write {}: {cause}{}", path.display(),
         if cause.kind() == ErrorKind::PermissionDenied { "; run this as root" } else { "" })]
@@ -89,12 +100,14 @@ impl Function {
     /// Sets the NIC aside for `auto`. After a failure it is with the driver that it had.
     pub fn bind(&self, options: &BindOptions) -> Result<Record, BindError> {
         let access = options.access;
-        self.require(self.obstacles_to_binding(access))?;
-        let uses = self.kernel_uses();
-        if !uses.is_empty() && !options.force {
-            return Err(BindError::Active { address: self.address(), uses });
-        }
+        let check = || {
+            self.require(self.obstacles_to_binding(access))?;
+            self.require_unused(options.force)
+        };
+        check()?;
         let _lock = self.host().lock_records()?;
+        // Another `bind` may have come first.
+        check()?;
         let must_move = self.access() != Some(access);
         if must_move {
             self.require_idle()?;
@@ -171,8 +184,26 @@ impl Function {
         Ok(())
     }
 
+    /// Lets `user` open the NIC through VFIO.
+    pub fn hand_to(&self, user: u32) -> Result<(), BindError> {
+        let Some(node) = self.node(Access::Vfio) else { return Ok(()) };
+        std::os::unix::fs::chown(&node, Some(user), None).map_err(|cause| BindError::Owner {
+            node,
+            user,
+            cause,
+        })
+    }
+
+    pub(super) fn require_unused(&self, force: bool) -> Result<(), BindError> {
+        let uses = self.kernel_uses();
+        if uses.is_empty() || force {
+            return Ok(());
+        }
+        Err(BindError::Active { address: self.address(), uses })
+    }
+
     /// What the kernel would lose with the NIC, each as a clause.
-    pub(super) fn kernel_uses(&self) -> Vec<String> {
+    fn kernel_uses(&self) -> Vec<String> {
         let interfaces = self.interfaces();
         if interfaces.is_empty() && self.interface_folder().is_some() {
             return vec!["its interface is in another network namespace".into()];
@@ -256,19 +287,21 @@ impl Function {
 impl Host {
     /// Keeps other `bind`s and `unbind`s out until the file is dropped.
     pub(super) fn lock_records(&self) -> Result<File, BindError> {
+        self.lock().map_err(writing(&self.records()))
+    }
+
+    /// The lock on all setting up, which only root can take.
+    pub(crate) fn lock(&self) -> io::Result<File> {
         let folder = self.records();
-        let lock = || {
-            std::fs::create_dir_all(&folder)?;
-            // Whatever root's umask, every user's `auto` reads the records.
-            for folder in folder.ancestors().take(2) {
-                std::fs::set_permissions(folder, Permissions::from_mode(0o755))?;
-            }
-            // Not the folder itself, which any user could lock.
-            let file = File::create(folder.join("lock"))?;
-            file.set_permissions(Permissions::from_mode(0o600))?;
-            file.lock().map(|()| file)
-        };
-        lock().map_err(writing(&folder))
+        std::fs::create_dir_all(&folder)?;
+        // Whatever root's umask, every user's `auto` reads the records.
+        for folder in folder.ancestors().take(2) {
+            std::fs::set_permissions(folder, Permissions::from_mode(0o755))?;
+        }
+        // Not the folder itself, which any user could lock.
+        let file = File::create(folder.join("lock"))?;
+        file.set_permissions(Permissions::from_mode(0o600))?;
+        file.lock().map(|()| file)
     }
 
     pub(super) fn load_modules(&self, access: Access) {

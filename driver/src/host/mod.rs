@@ -19,6 +19,8 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+pub use aspm::ASPM_IS_ON;
+pub(crate) use aspm::aspm_control;
 pub use auto::NoFreeNic;
 pub use binding::{BindError, BindOptions};
 pub use function::Function;

@@ -5,6 +5,8 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
+use tagwire_os::PrivateFd;
+
 use super::binding::{write, writing};
 use super::{Access, BindError, Function, InterfaceAddress, Model, Obstacle, Record, read};
 use crate::frame::Mac;
@@ -117,12 +119,13 @@ impl Function {
 
     /// Makes `count` virtual functions, and sets them aside for `auto` with the addresses from
     /// `first` on. None may be among `taken`, which gives addresses and their owners' names.
-    /// After a failure the card is as it was.
+    /// `user` may then open them. After a failure the card is as it was.
     pub fn bind_functions(
         &self,
         count: usize,
         first: InterfaceAddress,
         taken: &[(IpAddr, String)],
+        user: Option<u32>,
     ) -> Result<Vec<Record>, BindError> {
         self.plan(count, first, taken)?;
         let _lock = self.host().lock_records()?;
@@ -137,11 +140,13 @@ impl Function {
         // The record comes first, so that `unbind` can mend an interrupted run.
         let autoprobe = read(&self.path(AUTOPROBE)).unwrap_or_else(|| "1".into());
         write(&self.card_record_path(), &format!("version=1\nautoprobe={autoprobe}\n"))?;
-        self.make_functions(&interface, &addresses).map_err(|error| match self.remove_functions() {
-            Ok(()) => error,
-            Err(undoing) => {
-                SriovError::NotUndone { card: self.address(), errors: [error, undoing].into() }
-                    .into()
+        self.make_functions(&interface, &addresses, user).map_err(|error| {
+            match self.remove_functions() {
+                Ok(()) => error,
+                Err(undoing) => {
+                    SriovError::NotUndone { card: self.address(), errors: [error, undoing].into() }
+                        .into()
+                }
             }
         })
     }
@@ -195,6 +200,7 @@ impl Function {
         &self,
         interface: &str,
         addresses: &[InterfaceAddress],
+        user: Option<u32>,
     ) -> Result<Vec<Record>, BindError> {
         let card = self.address();
         // Else each would be a kernel interface for a moment, which the host might configure.
@@ -211,6 +217,7 @@ impl Function {
             }
             function.give_mac(interface, number)?;
             function.move_to(Some(Access::Vfio.driver()), Some(Access::Vfio.driver()))?;
+            user.map_or(Ok(()), |user| function.hand_to(user))?;
         }
         self.restore_autoprobe()?;
         // Last, so that `auto` takes none that may yet be removed.
@@ -246,22 +253,25 @@ impl Function {
     /// Undoes [`bind_functions`](Self::bind_functions), unless one of them is in use.
     pub(super) fn unbind_functions(&self, force: bool) -> Result<(), BindError> {
         let _lock = self.host().lock_records()?;
-        for function in self.virtual_functions() {
-            function.require_idle()?;
-            let uses = function.kernel_uses();
-            if !uses.is_empty() && !force {
-                return Err(BindError::Active { address: function.address(), uses });
-            }
-        }
+        self.virtual_functions().iter().try_for_each(|function| function.require_unused(force))?;
         self.remove_functions()
     }
 
+    /// Keeps every process from a function, unless one has it. Else the kernel would wait for that
+    /// process to end before it removed the function, and nothing could interrupt it.
+    fn keep_idle(&self) -> Result<Option<PrivateFd>, Error> {
+        self.require_idle()?;
+        let node = self.access().and_then(|access| self.node(access)).filter(|node| node.exists());
+        node.map(|_| crate::bus::open_vfio_group(self)).transpose()
+    }
+
     fn remove_functions(&self) -> Result<(), BindError> {
-        // The records go first, so that `auto` takes none meanwhile.
+        let functions = self.virtual_functions();
+        let _held = functions.iter().map(Function::keep_idle).collect::<Result<Vec<_>, _>>()?;
         let records = self.host().readable_records().into_iter();
         let recorded = records.filter(|record| record.card == Some(self.address()));
         let recorded = recorded.map(|record| Function::new(self.host().clone(), record.address));
-        for function in recorded.chain(self.virtual_functions()) {
+        for function in recorded.chain(functions) {
             function.store(None).map_err(writing(&function.record_path()))?;
         }
         if self.is_nic() {

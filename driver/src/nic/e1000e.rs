@@ -42,7 +42,6 @@ const RFCTL_ACKDIS: u32 = 1 << 12;
 const RFCTL_EXSTEN: u32 = 1 << 15;
 
 const MANC: usize = 0x5820;
-const MANC_ARP_EN: u32 = 1 << 13;
 const MANC_RCV_TCO_EN: u32 = 1 << 17;
 const MANC_EN_MNG2HOST: u32 = 1 << 21;
 /// A bit for each decision filter, whose frames then reach the host too.
@@ -73,6 +72,7 @@ pub(crate) struct E1000e;
 impl Chip for E1000e {
     const NAME: &'static str = "e1000e";
     const MAX_QUEUES: usize = 1;
+    const BORROWED: &[(usize, u32)] = &[(MANC, MANC_EN_MNG2HOST), (MANC2H, 0xff)];
 
     fn buffer_len(frame_len: usize) -> usize {
         frame_len.next_power_of_two().max(2048)
@@ -176,5 +176,5 @@ fn share_management_frames(bus: &mut impl Bus) {
             bus.modify(MANC2H, 0, 1 << filter);
         }
     }
-    bus.modify(MANC, MANC_ARP_EN, MANC_EN_MNG2HOST);
+    bus.modify(MANC, 0, MANC_EN_MNG2HOST);
 }

@@ -94,7 +94,8 @@ impl Group {
     }
 }
 
-fn open_node(function: &Function) -> Result<PrivateFd, Error> {
+/// The group's file, which only one process can have open.
+pub(crate) fn open_node(function: &Function) -> Result<PrivateFd, Error> {
     let path = function.node(Access::Vfio).ok_or(Errno::NOENT).to("find an IOMMU group")?;
     let deadline = Instant::now() + PASSING_USE;
     loop {

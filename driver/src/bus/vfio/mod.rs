@@ -17,6 +17,7 @@ use super::mmio::Bar;
 use super::pages::{self, Chunk};
 use crate::Error;
 use crate::host::Function;
+pub(crate) use group::open_node;
 use group::{Group, Membership};
 
 /// Memory is pinned in multiples of this, which is one entry of an IOMMU's second level.

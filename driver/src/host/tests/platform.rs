@@ -73,6 +73,11 @@ fn bind_turns_aspm_off_at_both_ends_of_an_82574s_link() {
     assert_eq!(after_bind(), ([0x43; 2], "1".into()), "an 82576 is left alone");
     machine.write(&sysfs(A, "device"), "0x10d3");
     assert_eq!(after_bind(), ([0x40; 2], "0".into()));
+    assert!(machine.nic().keep_link_awake());
+
+    // A switch that reads as something else afterwards did not work.
+    machine.write(&sysfs(A, "link/l0s_aspm"), "11");
+    assert!(!machine.nic().keep_link_awake());
 }
 
 #[test]

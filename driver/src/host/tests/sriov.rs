@@ -37,7 +37,7 @@ impl Machine {
 
     fn refusal(&self, count: usize, first: &str) -> BindError {
         let taken = [("192.0.2.100".parse().unwrap(), "eth9".into())];
-        self.nic().bind_functions(count, first.parse().unwrap(), &taken).unwrap_err()
+        self.nic().bind_functions(count, first.parse().unwrap(), &taken, None).unwrap_err()
     }
 
     /// The card's settings, and the files among the records.
@@ -138,4 +138,12 @@ fn auto_keeps_a_process_to_its_function_and_says_when_none_is_left() {
     let error = machine.0.open_free(busy).unwrap_err();
     assert!(matches!(error, Error::Unavailable(_)), "an endpoint would go on with emu");
     assert_says(error, &["no virtual function is free: 2 in use by process 41 (rank)", "serve"]);
+
+    let down = |record: &Record| {
+        let function = machine.0.function(record.address).unwrap();
+        function.require(function.card_down())
+    };
+    assert!(matches!(machine.0.open_free(down), Err(Error::Unavailable(_))));
+    let mute = machine.0.open_free(|_| Err::<(), _>(Error::Timeout("answer")));
+    assert!(matches!(mute, Err(Error::Timeout(_))));
 }

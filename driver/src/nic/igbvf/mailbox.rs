@@ -105,6 +105,10 @@ impl Mailbox {
         };
         let answer = wait(bus, |bus| self.receive(bus).filter(is_answer));
         let [first, rest @ ..] = bus.status().and(answer)?;
+        if first & CTS == 0 && request[0] != super::RESET {
+            // The card has been reset since, which is no verdict on the request.
+            return Err(Error::Timeout(ANSWER));
+        }
         Ok((first & REFUSED == 0).then_some(rest))
     }
 }

@@ -21,6 +21,8 @@ struct Owner {
     /// How many requests to write a notice over.
     interruptions: usize,
     refuses: u32,
+    /// Answers the next request but a reset as if it had not seen one.
+    has_forgotten: bool,
     is_deaf: bool,
     keeps_the_lock: bool,
 }
@@ -32,6 +34,7 @@ impl Owner {
         let first = match request[0] {
             _ if self.interruptions > 0 => NOTICE,
             RESET => RESET | if self.mac == [0; 2] { REFUSED } else { GRANTED },
+            kind if std::mem::take(&mut self.has_forgotten) => kind | REFUSED,
             kind if kind == self.refuses => kind | CTS | REFUSED,
             kind => kind | CTS | GRANTED,
         };
@@ -115,11 +118,14 @@ fn the_card_is_asked_for_what_the_options_need() {
 }
 
 #[test]
-fn a_request_that_a_notice_overwrote_is_made_again() {
+fn a_request_that_a_notice_or_a_reset_spoiled_is_made_again() {
     let function = Function::new();
     function.owner().interruptions = 1;
     function.open(NicConfig::default()).unwrap();
     assert_eq!(function.take_requests(), [RESET, RESET, SET_FRAME_LEN, JOIN_ALL_GROUPS]);
+    function.owner().has_forgotten = true;
+    function.open(NicConfig::default()).unwrap();
+    assert_eq!(function.take_requests()[..3], [RESET, SET_FRAME_LEN, RESET]);
 }
 
 #[test]

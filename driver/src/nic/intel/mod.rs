@@ -40,6 +40,8 @@ pub(super) const DRAIN: Duration = Duration::from_millis(4);
 pub(crate) trait Chip: Send + 'static {
     const NAME: &'static str;
     const MAX_QUEUES: usize;
+    /// Registers, and bits in them that `prepare` may set and that no reset clears.
+    const BORROWED: &[(usize, u32)] = &[];
 
     /// The size of receive buffer to use for frames of `frame_len` bytes with their CRC.
     fn buffer_len(frame_len: usize) -> usize;
@@ -82,6 +84,8 @@ pub(crate) struct Intel<C, B> {
     mac: Mac,
     has_interrupt: bool,
     missed: u64,
+    /// Those of [`Chip::BORROWED`] that were clear.
+    to_clear: Vec<(usize, u32)>,
 }
 
 impl<C: Chip, B: Bus> Intel<C, B> {
@@ -91,6 +95,7 @@ impl<C: Chip, B: Bus> Intel<C, B> {
         bus.set_bus_master(false)?;
         bus.map_bar(BAR)?;
         reset::<C>(&mut bus)?;
+        let to_clear = C::BORROWED.iter().map(|&(at, bits)| (at, bits & !bus.get(at))).collect();
         C::prepare(&mut bus)?;
         let queues = || 0..config.queues;
         Ok(Self {
@@ -100,6 +105,7 @@ impl<C: Chip, B: Bus> Intel<C, B> {
             config: *config,
             has_interrupt: bus.interrupt(0).is_ok(),
             missed: 0,
+            to_clear,
             bus,
         })
     }
@@ -214,6 +220,9 @@ impl<C: Chip, B: Bus + 'static> Driver for Intel<C, B> {
         // A frame is reported once the chip has fetched it, and a stopped chip keeps what it has.
         sleep(DRAIN);
         let quiet = quiesce(&mut self.bus);
+        for &(register, bits) in self.to_clear.iter().filter(|&&(_, bits)| bits != 0) {
+            self.bus.modify(register, bits, 0);
+        }
         self.bus.modify(CTRL_EXT, CTRL_EXT_DRV_LOAD, 0);
         if let Err(error) = self.bus.set_bus_master(false).and(quiet) {
             log!(debug, %error, driver = C::NAME, "the NIC did not stop cleanly");

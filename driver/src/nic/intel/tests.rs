@@ -50,13 +50,16 @@ fn a_phy_that_linux_powered_down_negotiates_again_and_is_given_back() {
 #[test]
 fn the_82574_gets_copies_of_what_its_management_controller_takes() {
     let (manc, manc2h, filter) = (0x5820, 0x5860, |number: usize| 0x5890 + 4 * number);
-    let (receiving, takes_arp, copies) = (1 << 17, 1 << 13, 1 << 21);
-    for (before, after) in [(0, [0, 0x80]), (receiving | takes_arp, [receiving | copies, 0x8a])] {
+    let (receiving, copies) = (1 << 17, 1 << 21);
+    for (before, after) in [(0, [0, 0x80]), (receiving, [receiving | copies, 0x8a])] {
         let card = Card::new();
         let filters = [(filter(0), 0xc00), (filter(1), 0x80), (filter(3), 0xd00)];
         card.state().registers.extend([(manc, before), (manc2h, 0x80)].into_iter().chain(filters));
-        card.open::<E1000e>().unwrap();
-        assert_eq!([manc, manc2h].map(|register| card.state().registers[&register]), after);
+        let settings = || [manc, manc2h].map(|register| card.state().registers[&register]);
+        let nic = card.open::<E1000e>().unwrap();
+        assert_eq!(settings(), after);
+        drop(nic);
+        assert_eq!(settings(), [before, 0x80]);
     }
 }
 
