@@ -78,6 +78,10 @@ CASES = TAGGED | {
     "active-rate": Case("active-stream", 8, RATE, "Active messages' rate, 8 B"),
     "remote-write": Case("write", MIB, GBS, "Remote write, 1 MiB"),
     "remote-read": Case("read", MIB, GBS, "Remote read, 1 MiB"),
+    "fetch-add": Case("fetch-add", 8, NS, "Fetch-and-add, 8 B"),
+    "window-put": Case("put", 8, NS, "MPI_Put and a flush, 8 B"),
+    "window-get": Case("get", 8, NS, "MPI_Get and a flush, 8 B"),
+    "window-fetch": Case("fetch-op", 8, NS, "MPI_Fetch_and_op and a flush, 8 B"),
 }
 
 
@@ -119,7 +123,14 @@ DUELS = (
         "Active messages and remote memory, each from its own allocator",
         "tw-shared",
         ("ucx-perftest", "ucx-direct"),
-        {"active-latency": 1, "active-rate": None, "remote-write": None, "remote-read": None},
+        {"active-latency": 1, "active-rate": None, "remote-write": None, "remote-read": None}
+        | {"fetch-add": 1},
+    ),
+    Duel(
+        "An atomic on ordinary memory beside an active message's round trip",
+        "tw-private",
+        ("tw-round-trip",),
+        {"fetch-add": 1.2},
     ),
     Duel(
         "The libfabric provider beside the best peer",
@@ -146,15 +157,21 @@ DUELS = (
         {"latency-8": 0.75, "rate": 15, "stream-4m": 1.2},
     ),
     Duel(
+        "One-sided Open MPI through the loopback, encrypted, beside its own over plain TCP",
+        "tw-mpi-udp",
+        ("mpi-tcp",),
+        dict.fromkeys(("window-put", "window-get", "window-fetch"), 0.8),
+    ),
+    Duel(
         "The whole network stack on emu-eth, encrypted",
         "tw-eth",
         ("tw-psm2",),
         dict.fromkeys(("latency-8", "rate", "stream-4m")),
     ),
 )
-# ucx_perftest checks no data, so it gives only a latency, where a lost message would stop it.
+# ucx_perftest checks no data, so it gives only latencies, where a lost message would stop it.
 UCX_CASES = {
-    "ucx-perftest": ["active-latency"],
+    "ucx-perftest": ["active-latency", "fetch-add"],
     "ucx-direct": ["active-rate", "remote-write", "remote-read"],
 }
 

@@ -21,7 +21,7 @@ ADAPTERS = {
     "psm2": PSM2,
     "psm2-peek": ["-DPEEK", *PSM2],
     "ofi": ["ofi.c", "twins.c", "-lfabric"],
-    "mpi": ["mpi.c"],
+    "mpi": ["mpi.c", "mpi_window.c"],
 }
 # By loop: the kind of `tagwire perf`, and its figure.
 PERF = {
@@ -30,8 +30,9 @@ PERF = {
     "active-stream": ("am", "rate_m_per_s"),
     "write": ("rma", "write_rate_m_per_s"),
     "read": ("rma", "read_rate_m_per_s"),
+    "fetch-add": ("atomic", "latency_ns"),
 }
-PERFTEST_LATENCY = ("-t", "ucp_am_lat", "-n", "200000", "-w", "20000")
+PERFTEST = {"active-bounce": "ucp_am_lat", "fetch-add": "ucp_fadd"}
 MPIRUN = ["mpirun.openmpi", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
 TIME_LIMIT = ("timeout", "-k", "5", "120")
 # Some peers listen on every interface, so all run where there is only loopback.
@@ -84,13 +85,28 @@ CONTESTANTS = {
     "tw-mpi": Contestant("Open MPI on Tagwire", "mpi", {"OMPI_MCA_btl": "self"}, "--ofi"),
     "psm2-peek": Contestant("PSM2", "psm2-peek", surroundings=ALONE_WITH_CARD),
     "tw-peek": Contestant("Tagwire", "psm2-peek", {}, "--psm"),
-    "tw-shared": Contestant("Tagwire", "tagwire perf"),
+    "tw-shared": Contestant("Tagwire", "tagwire perf --shared"),
+    "tw-private": Contestant("Tagwire, ordinary memory", "tagwire perf"),
+    "tw-round-trip": Contestant("Active message and reply", "round trip"),
     "ucx-direct": Contestant("UCX", "ucx-direct", {"UCX_TLS": "sm,self"}),
     "ucx-perftest": Contestant("ucx_perftest", "ucx_perftest", {"UCX_TLS": "sm,self"}),
     "ucx-tcp": Contestant("UCX tcp", "ucx", {"UCX_TLS": "tcp", "UCX_NET_DEVICES": "lo"}),
     "ofi-tcp": Contestant("libfabric tcp", "ofi", {"FI_PROVIDER": "tcp"}),
     "tw-udp": on_device("Tagwire on udp:", "udp:127.0.0.1"),
     "tw-udp-off": on_device("Tagwire on udp:, security off", "udp:127.0.0.1", "off"),
+    "mpi-tcp": Contestant(
+        "Open MPI tcp",
+        "mpi",
+        {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,tcp", "OMPI_MCA_osc": "pt2pt"}
+        | {"OMPI_MCA_btl_tcp_if_include": "lo"},
+    ),
+    "tw-mpi-udp": Contestant(
+        "Open MPI on udp:",
+        "mpi",
+        {"TAGWIRE_DEVICE": "udp:127.0.0.1", "TAGWIRE_LOCAL": "off", "OMPI_MCA_osc": "rdma"}
+        | {"OMPI_MCA_btl": "self,ofi"},
+        "--ofi",
+    ),
     "tw-eth": on_device("Tagwire on emu-eth", "emu-eth"),
 }
 
@@ -134,10 +150,14 @@ class Arena:
 
     def run(self, contestant: Contestant, trials: list[Trial], pace: Pace) -> dict[Trial, float]:
         """The seconds for a message in each trial."""
-        if contestant.program == "tagwire perf":
+        if contestant.program.startswith("tagwire perf"):
             return self.run_perf(contestant, trials)
+        if contestant.program == "round trip":
+            bounce = Trial("active-bounce", 8)
+            one_way = self.run_perf(CONTESTANTS["tw-private"], [bounce])[bounce]
+            return dict.fromkeys(trials, 2 * one_way)
         if contestant.program == "ucx_perftest":
-            return {trial: self.run_perftest(contestant, trial.size) for trial in trials}
+            return {trial: self.run_perftest(contestant, trial) for trial in trials}
         # The neighbours' links would burden other loops, so they get processes of their own.
         crowded = [trial for trial in trials if trial.loop == "neighbours"]
         plain = [trial for trial in trials if trial not in crowded]
@@ -172,7 +192,8 @@ class Arena:
         # One run of the command gives several figures.
         @cache
         def row(kind: str, size: int) -> dict[str, float]:
-            perf = [str(self.tagwire), *f"perf {kind} --shared --json --sizes {size}".split()]
+            options = contestant.program.removeprefix("tagwire perf")
+            perf = [str(self.tagwire), *f"perf {kind} {options} --json --sizes {size}".split()]
             rows: list[dict[str, float]] = json.loads(self.launch(contestant, perf))["rows"]
             return rows[0]
 
@@ -183,7 +204,8 @@ class Arena:
 
         return {trial: seconds(trial) for trial in trials}
 
-    def run_perftest(self, contestant: Contestant, size: int) -> float:
-        words = [*sorted(os.sched_getaffinity(0))[:2], *PERFTEST_LATENCY, "-s", size]
+    def run_perftest(self, contestant: Contestant, trial: Trial) -> float:
+        options = ("-t", PERFTEST[trial.loop], "-s", trial.size, "-n", 200_000, "-w", 20_000)
+        words = [*sorted(os.sched_getaffinity(0))[:2], *options]
         perftest = [str(LOOPS.parent / "ucx-perftest"), *map(str, words)]
         return 1 / float(self.launch(contestant, perftest))

@@ -4,6 +4,7 @@
 //! is an internal part of Tagwire, shared by `tagwire perf` and the benchmark binaries.
 
 mod active;
+mod atomics;
 mod connections;
 mod messages;
 mod pair;

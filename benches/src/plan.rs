@@ -5,7 +5,7 @@ use std::time::Duration;
 use tagwire::{Buffer, Endpoint, OsError, Peer};
 
 use crate::pattern::Check;
-use crate::{Error, active, connections, messages, remote};
+use crate::{Error, active, atomics, connections, messages, remote};
 
 /// What to repeat.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,6 +26,10 @@ pub enum Loop {
     Read,
     /// A window of remote reads.
     ReadStream,
+    /// One fetch-and-add at a time.
+    FetchAdd,
+    /// A window of them.
+    FetchAddStream,
     /// A message each way on a connection.
     ConnectedPingPong,
     /// A connection is made and ended.
@@ -35,7 +39,7 @@ pub enum Loop {
 }
 
 impl Loop {
-    const ALL: [Self; 11] = [
+    const ALL: [Self; 13] = [
         Self::PingPong,
         Self::Stream,
         Self::ActivePingPong,
@@ -44,6 +48,8 @@ impl Loop {
         Self::WriteStream,
         Self::Read,
         Self::ReadStream,
+        Self::FetchAdd,
+        Self::FetchAddStream,
         Self::ConnectedPingPong,
         Self::Connect,
         Self::TcpConnect,
@@ -127,7 +133,7 @@ impl Plan {
         let within = |bytes: usize| (bytes / self.size.max(1)).clamp(1, 64);
         match self.kind {
             Loop::Stream => within(16 << 20),
-            Loop::ActiveStream => 64,
+            Loop::ActiveStream | Loop::FetchAddStream => 64,
             Loop::Write | Loop::WriteStream | Loop::Read | Loop::ReadStream => within(4 << 20),
             _ => 1,
         }
@@ -148,6 +154,7 @@ impl Plan {
             Loop::ActivePingPong | Loop::ActiveStream => active::run(self, side),
             Loop::Write | Loop::WriteStream => remote::run(self, side, true),
             Loop::Read | Loop::ReadStream => remote::run(self, side, false),
+            Loop::FetchAdd | Loop::FetchAddStream => atomics::run(self, side),
             Loop::ConnectedPingPong => connections::ping_pong(self, side),
             Loop::Connect => connections::cycles(self, side),
             Loop::TcpConnect => connections::tcp_cycles(self, side),

@@ -1,7 +1,7 @@
 //! Latency, rate and bandwidth by size, between two processes.
 
 use indicatif::{ProgressBar, ProgressStyle};
-use tagwire::{Address, MAX_ACTIVE_PAYLOAD};
+use tagwire::{Address, MAX_ACTIVE_PAYLOAD, MAX_ATOMIC};
 use tagwire_benches::{Leader, Loop, Placement};
 use tagwire_driver::DeviceSpec;
 
@@ -30,7 +30,7 @@ type Sizes = Vec<usize>;
 #[command(after_help = format!("{NOTES}\n\n{DEVICE_HELP}"))]
 pub struct Arguments {
     /// The sizes to measure, such as 8,4096,4k,4KiB,1M [default: from 8 B to 4 MiB, or for
-    /// active messages to their limit]
+    /// active messages and atomics to their limit]
     #[arg(long, visible_alias = "size", num_args = 1.., allow_negative_numbers = true)]
     #[arg(value_parser = values::sizes)]
     sizes: Vec<Sizes>,
@@ -63,32 +63,43 @@ type Addresses = Vec<Address>;
 pub struct Suite {
     groups: &'static [(&'static str, Loop, Loop)],
     longest: usize,
+    /// Each size is a multiple of this.
+    element: usize,
 }
 
 pub const MESSAGES: Suite =
-    Suite { groups: &[("", Loop::PingPong, Loop::Stream)], longest: usize::MAX };
+    Suite { groups: &[("", Loop::PingPong, Loop::Stream)], longest: usize::MAX, element: 1 };
 pub const ACTIVE: Suite = Suite {
     groups: &[("", Loop::ActivePingPong, Loop::ActiveStream)],
     longest: MAX_ACTIVE_PAYLOAD,
+    element: 1,
 };
 pub const REMOTE: Suite = Suite {
     groups: &[("write_", Loop::Write, Loop::WriteStream), ("read_", Loop::Read, Loop::ReadStream)],
     longest: usize::MAX,
+    element: 1,
+};
+pub const ATOMIC: Suite = Suite {
+    groups: &[("", Loop::FetchAdd, Loop::FetchAddStream)],
+    longest: MAX_ATOMIC,
+    element: 8,
 };
 
 #[derive(Debug, thiserror::Error)]
-#[error("--sizes has {size}, and these messages hold at most {longest} bytes")]
-struct TooLong {
-    size: usize,
-    longest: usize,
+enum BadSize {
+    #[error("--sizes has {size}, and these messages hold at most {longest} bytes")]
+    TooLong { size: usize, longest: usize },
+    #[error("--sizes has {size}, and these numbers take {element} bytes each")]
+    Uneven { size: usize, element: usize },
 }
 
 impl Arguments {
-    fn sizes(&self, longest: usize) -> Result<Sizes, TooLong> {
+    fn sizes(&self, &Suite { longest, element, .. }: &Suite) -> Result<Sizes, BadSize> {
         self.sizes.iter().for_each(|list| values::explain_doubt(list));
         let given = self.sizes.concat();
-        match given.iter().find(|&&size| size > longest) {
-            Some(&size) => Err(TooLong { size, longest }),
+        match given.iter().find(|&&size| size > longest || size % element != 0) {
+            Some(&size) if size > longest => Err(BadSize::TooLong { size, longest }),
+            Some(&size) => Err(BadSize::Uneven { size, element }),
             None if given.is_empty() => Ok(SIZES.into_iter().filter(|&it| it <= longest).collect()),
             None => Ok(given),
         }
@@ -117,7 +128,7 @@ pub fn run(suite: &Suite, arguments: Arguments) -> Outcome {
             let _ = print(address);
         })?);
     }
-    let sizes = arguments.sizes(suite.longest)?;
+    let sizes = arguments.sizes(suite)?;
     let mut leader = Leader::start(&arguments.placement())?;
     let mut report = Report::new(suite.groups.iter().map(|group| group.0), arguments.json);
 

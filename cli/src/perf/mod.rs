@@ -22,6 +22,8 @@ enum Measurement {
     Am(messages::Arguments),
     /// Measure remote writes and reads
     Rma(messages::Arguments),
+    /// Measure fetch-and-add, on vectors of 64-bit numbers
+    Atomic(messages::Arguments),
     /// Send numbered Ethernet frames, check them, and print the rate
     Frames(frames::Arguments),
 }
@@ -31,6 +33,7 @@ pub fn run(arguments: Arguments) -> Outcome {
         None => messages::run(&messages::MESSAGES, arguments.messages),
         Some(Measurement::Am(arguments)) => messages::run(&messages::ACTIVE, arguments),
         Some(Measurement::Rma(arguments)) => messages::run(&messages::REMOTE, arguments),
+        Some(Measurement::Atomic(arguments)) => messages::run(&messages::ATOMIC, arguments),
         Some(Measurement::Frames(arguments)) => frames::run(arguments),
     }
 }

@@ -53,6 +53,12 @@ fn it_measures_remote_memory() {
 }
 
 #[test]
+fn it_measures_atomics_on_whole_numbers() {
+    assert!(run("atomic --sizes 16")["rows"][0]["latency_ns"].as_f64() > Some(0.0));
+    assert_ends(&mut command("atomic --sizes 12"), 1, &["12", "8 bytes each"]);
+}
+
+#[test]
 fn it_runs_between_two_devices() {
     assert_eq!(run("--devices udp:127.0.0.1 udp:lo --sizes 8")["sent"]["device"], "the network");
 }
