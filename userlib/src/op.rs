@@ -129,6 +129,7 @@ impl<'a> Op<'a> {
         Self::any_atomic(to, atomic, operands, Some(results.into()))
     }
 
+    #[inline(always)]
     fn any_atomic(to: Remote, atomic: Atomic, operands: &[u8], results: Option<Buffer>) -> Self {
         let vector = Vector::new(atomic, operands.len(), results.as_ref().map(|it| it.0.len()));
         let results = results.unwrap_or_else(|| Vec::new().into());
