@@ -39,7 +39,7 @@ pub fn run(arguments: Arguments) -> Outcome {
     let guests = Guests { users: arguments.user, groups: arguments.group };
     let stop = tagwire_os::signal::termination()?;
     let service = Service::open(arguments.device, guests, !arguments.no_auto)?;
-    print(format_args!("serving {}", service.device()))?;
+    print(format_args!("serving {} ({})", service.device(), service.driver()))?;
     tell_systemd()?;
     Ok(service.run(stop.as_fd())?)
 }

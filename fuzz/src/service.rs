@@ -5,10 +5,9 @@
 use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use tagwire_driver::net::carrier::service::names::{Claim, Name};
 use tagwire_driver::net::carrier::service::ring::{self, Producer};
 use tagwire_driver::net::carrier::service::rings::{RECEIVE_AT, TRANSMIT};
-use tagwire_driver::net::carrier::service::{Attachment, Call, Guests, Service};
+use tagwire_driver::net::carrier::service::{Attachment, Call, Folder, Guests, Service};
 use tagwire_driver::net::carrier::{self, AnyCarrier, Arrival, Carrier, Datagram};
 use tagwire_driver::{DeviceSpec, Locator};
 use tagwire_os::{Channel, Event};
@@ -42,8 +41,11 @@ pub fn run(input: &[u8]) {
         let _stop = Stop(&stop);
         scope.spawn(|| service.run(stop.as_fd()).unwrap());
         let [honest, far] = [&near, &far].map(|nic| carrier::open(nic.clone()).unwrap().unwrap());
-        let claim = Claim::new(Name::of(&near), PORT).unwrap().unwrap();
-        Scene { near, honest, far, claim }.play(input);
+        let folder = Folder::each(&near)
+            .into_iter()
+            .find(|it| matches!(Call::new(it, &near), Ok(Some(_))))
+            .unwrap();
+        Scene { near, honest, far, folder }.play(input);
     });
 }
 
@@ -51,16 +53,16 @@ struct Scene {
     near: DeviceSpec,
     honest: AnyCarrier,
     far: AnyCarrier,
-    claim: Claim,
+    folder: Folder,
 }
 
 impl Scene {
     fn play(mut self, mut input: Input<'_>) {
-        let (mut client, mut producer) = (self.attach(), Producer::<TRANSMIT>::default());
+        let (mut client, mut producer) = (self.attach(0), Producer::<TRANSMIT>::default());
         for round in 0..24_u8 {
             let memory = client.1.memory.region();
             match input.below(8) {
-                0 => (client, producer) = (self.attach(), Producer::default()),
+                0 => (client, producer) = (self.attach(client.1.token), Producer::default()),
                 1 => self.talk(&mut input),
                 2 => {
                     let word = input.pick(&[ring::TAIL, ring::HEAD, ring::ASLEEP]);
@@ -101,24 +103,25 @@ impl Scene {
         }
     }
 
-    fn attach(&self) -> (Call, Attachment) {
-        let mut call = Call::each(&self.near, false).next().unwrap().unwrap();
-        let local = call.wait(Call::hear_offer).unwrap().host.with_port(PORT);
-        call.ask(&self.claim);
-        let attachment = call.wait(|call| call.hear_attachment(local)).unwrap();
+    fn attach(&self, token: u64) -> (Call, Attachment) {
+        let mut call = Call::new(&self.folder, &self.near).unwrap().unwrap();
+        let host = call.wait(Call::hear_offer).unwrap().host;
+        call.ask(PORT, token);
+        let attachment = call.wait(|call| call.hear_attachment(host)).unwrap();
         (call, attachment)
     }
 
     /// Sends requests, altered or not, and hangs up without reading an answer.
     fn talk(&self, input: &mut Input<'_>) {
-        let channel = Channel::connect(&Name::of(&self.near).socket(0)).unwrap();
+        let channel = Channel::connect(&self.folder.socket()).unwrap();
         for _ in 0..input.below(4) {
-            let mut request = input.pick(&[PORT, PORT + 1, 0]).to_le_bytes().to_vec();
+            let port = input.pick(&[self.honest.local().port(), PORT + 1, 0]);
+            let mut request = [&port.to_le_bytes()[..], &[0; 8]].concat();
             if input.pick(&[false, true]) {
-                input.alter(&mut request, 2);
+                input.alter(&mut request, 10);
             }
-            // This process has that claim too, so the service would be right to grant it.
-            if request != self.honest.local().port().to_le_bytes() {
+            // That port is free after its client was cut off, and must be there for the next.
+            if !request.starts_with(&PORT.to_le_bytes()) {
                 let _ = channel.send(&request, &[channel.as_fd()][..input.below(2)]);
             }
         }

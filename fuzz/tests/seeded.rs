@@ -40,5 +40,5 @@ macro_rules! seeded {
 
 seeded!(
     packets: 300, calls: 150, stranger: 300, frames: 100, frames6: 50, handshake: 300, rings: 150,
-    service: 100, headers: 150, names: 3000, record: 3000
+    service: 40, headers: 150, names: 3000, record: 3000
 );

@@ -1,7 +1,6 @@
-//! Abstract Unix sockets that carry small records and descriptors. No call blocks, and nothing
-//! is left on disk.
+//! Unix sockets that carry small records and descriptors. No call blocks. A name that starts with
+//! `/` is a path. Any other is abstract, and leaves nothing on disk.
 
-use std::collections::BTreeSet;
 use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -26,7 +25,11 @@ fn socket() -> Result<PrivateFd, OsError> {
 }
 
 fn address(name: &str) -> Result<SocketAddrUnix, OsError> {
-    SocketAddrUnix::new_abstract_name(name.as_bytes()).to("name a socket")
+    match name.starts_with('/') {
+        true => SocketAddrUnix::new(name),
+        false => SocketAddrUnix::new_abstract_name(name.as_bytes()),
+    }
+    .to("name a socket")
 }
 
 /// A name that processes in this network namespace can connect to.
@@ -46,20 +49,6 @@ impl Listener {
     /// one, even unread, waits for it to close, and a stranger can make that take long.
     pub fn refuse_descriptors(&self) {
         user::refuse_descriptors(self.0.as_fd());
-    }
-
-    /// The names that start with `prefix`, of all local sockets in this network namespace.
-    /// Anybody may have taken them.
-    pub fn names(prefix: &str) -> BTreeSet<String> {
-        let (mut names, start) = (BTreeSet::new(), format!(" @{prefix}"));
-        // The kernel may skip a line if another socket closes between two pages of its list.
-        for _ in 0..2 {
-            let list = std::fs::read("/proc/thread-self/net/unix").unwrap_or_default();
-            for line in String::from_utf8_lossy(&list).lines() {
-                names.extend(line.split_once(&start).map(|(_, rest)| format!("{prefix}{rest}")));
-            }
-        }
-        names
     }
 
     /// The next waiting connection, if any.

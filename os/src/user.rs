@@ -11,8 +11,6 @@ use crate::PrivateFd;
 /// Who opened the other end of a local socket.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Credentials {
-    /// Zero for one in a PID namespace that this process cannot see into.
-    pub process: u32,
     /// `None` for one that this user namespace cannot tell from others.
     pub user: Option<u32>,
     /// Those of its groups that this user namespace can tell from others.
@@ -44,13 +42,13 @@ impl Users {
 
     /// Who opened the other end of `socket`.
     pub fn credentials(self, socket: BorrowedFd<'_>) -> Option<Credentials> {
-        let [process, user, group] = option::<[u32; 3]>(socket, libc::SO_PEERCRED)?;
+        let [_process, user, group] = option::<[u32; 3]>(socket, libc::SO_PEERCRED)?;
         let mut groups = further_groups(socket);
         groups.push(group);
         if let Some(overflow) = overflow_id("gid") {
             groups.retain(|&group| group != overflow);
         }
-        Some(Credentials { process, user: (self.overflow != Some(user)).then_some(user), groups })
+        Some(Credentials { user: (self.overflow != Some(user)).then_some(user), groups })
     }
 }
 

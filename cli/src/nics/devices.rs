@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use tagwire_driver::host::{Function, Host, Obstacle, Record};
 use tagwire_driver::{DeviceSpec, Error};
 
-use super::{NO_NIC, device_name, intended_access, interfaces};
+use super::{NO_NIC, SERVED, device_name, intended_access, interfaces, service_of};
 use crate::{Outcome, print};
 
 const NOTES: &str = "\
@@ -25,6 +25,7 @@ struct Entry {
     nic: Function,
     record: Option<Record>,
     problems: Vec<String>,
+    served: Option<DeviceSpec>,
 }
 
 impl Entry {
@@ -43,11 +44,15 @@ impl Entry {
             problems.push(error.to_string());
             None
         });
-        Self { nic, record, problems }
+        let service = nic.access().and_then(|access| service_of(device_name(&nic, access, None)));
+        let (served, problems) =
+            service.map_or((None, problems), |(it, problems)| (Some(it), problems));
+        Self { nic, record, problems, served }
     }
 
     fn device(&self) -> Option<DeviceSpec> {
-        Some(device_name(&self.nic, self.nic.access()?, self.record.as_ref()))
+        let direct = || Some(device_name(&self.nic, self.nic.access()?, self.record.as_ref()));
+        self.served.clone().or_else(direct)
     }
 
     fn ids(&self) -> String {
@@ -66,6 +71,7 @@ impl Entry {
             "iommu_group": self.nic.iommu_group(),
             "device": self.device().map(|device| device.to_string()),
             "set_aside": self.record.is_some(),
+            "served": self.served.is_some(),
             "usable": self.problems.is_empty(),
             "problems": self.problems,
         })
@@ -73,6 +79,7 @@ impl Entry {
 
     fn row(&self) -> [String; 7] {
         let usable = match (self.problems.first(), self.device()) {
+            (None, Some(device)) if self.served.is_some() => format!("yes, {SERVED}, as {device}"),
             (None, Some(device)) => format!("yes, as {device}"),
             (problem, _) => format!("no: {}", problem.map_or("it is being rebound", |text| text)),
         };

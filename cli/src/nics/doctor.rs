@@ -2,10 +2,10 @@
 
 use tagwire_driver::host::{Access, Function, Host};
 use tagwire_driver::net::carrier::take_endpoint_options;
-use tagwire_driver::{DeviceSpec, Error, Options};
+use tagwire_driver::{Error, Options};
 
 use super::name::Name;
-use super::{NO_NIC, device_name, intended_access, interfaces};
+use super::{NO_NIC, device_name, intended_access, interfaces, verdict};
 use crate::{Outcome, print};
 
 #[derive(clap::Args)]
@@ -54,7 +54,7 @@ pub fn run(arguments: Arguments) -> Outcome {
     for verdict in patients.into_iter().map(Patient::examine).chain(interface) {
         failed += usize::from(verdict.is_err());
         match verdict {
-            Ok(device) => print(format_args!("{device} is ready"))?,
+            Ok(line) => print(line)?,
             Err(error) => print(error)?,
         }
     }
@@ -98,9 +98,14 @@ impl Patient {
         functions.into_iter().map(patient).collect()
     }
 
-    fn examine(mut self) -> Result<DeviceSpec, Error> {
-        self.nic.examine(self.access, &mut self.options)?;
-        self.options.finish()?;
-        Ok(device_name(&self.nic, self.access, self.nic.record()?.as_ref()))
+    fn examine(mut self) -> Result<String, Error> {
+        let record = self.nic.record();
+        let device =
+            device_name(&self.nic, self.access, record.as_ref().ok().and_then(Option::as_ref));
+        verdict(device, || {
+            self.nic.examine(self.access, &mut self.options)?;
+            self.options.finish()?;
+            Ok(record.map(drop)?)
+        })
     }
 }

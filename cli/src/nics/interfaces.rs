@@ -5,10 +5,13 @@ use tagwire_driver::host::Host;
 use tagwire_driver::xdp::KernelInterface;
 use tagwire_driver::{DeviceKind, DeviceSpec, Error, Options};
 
+use super::{SERVED, service_of, verdict};
+
 /// An interface, and whether this user can open it now.
 pub struct Entry {
     interface: KernelInterface,
     problems: Vec<String>,
+    is_served: bool,
 }
 
 impl Entry {
@@ -19,6 +22,9 @@ impl Entry {
     }
 
     fn new(interface: KernelInterface) -> Self {
+        if let Some((_, problems)) = service_of(interface.device()) {
+            return Self { interface, problems, is_served: true };
+        }
         let problems = match interface.examine(Options::default()) {
             Ok(()) => Vec::new(),
             Err(Error::XdpUnavailable(found)) => {
@@ -26,7 +32,7 @@ impl Entry {
             }
             Err(error) => vec![error.to_string()],
         };
-        Self { interface, problems }
+        Self { interface, problems, is_served: false }
     }
 
     pub fn json(&self) -> Value {
@@ -38,6 +44,7 @@ impl Entry {
             "queues": queues,
             "device": self.interface.device().to_string(),
             "set_aside": false,
+            "served": self.is_served,
             "usable": self.problems.is_empty(),
             "problems": self.problems,
         })
@@ -47,6 +54,7 @@ impl Entry {
         let KernelInterface { name, mtu, queues, addresses, .. } = &self.interface;
         let device = self.interface.device();
         let usable = match self.problems.first() {
+            None if self.is_served => format!("yes, {SERVED}, as {device}"),
             None => format!("yes, as {device}"),
             Some(problem) => format!("not as {device}: {problem}"),
         };
@@ -56,12 +64,12 @@ impl Entry {
 }
 
 /// The verdict on `name`, if that is an `xdp:` device or an interface that is no PCI NIC's.
-pub fn examine(host: &Host, name: &str) -> Option<Result<DeviceSpec, Error>> {
+pub fn examine(host: &Host, name: &str) -> Option<Result<String, Error>> {
     let (bare, options) = name.split_once(',').unwrap_or((name, ""));
     let interface = match bare.parse().map(|device: DeviceSpec| device.kind) {
         Ok(DeviceKind::Xdp(name)) => KernelInterface::find(&name),
         Err(_) if host.find(bare).is_err() => Ok(KernelInterface::find(bare.trim()).ok()?),
         _ => return None,
     };
-    Some(interface.and_then(|it| it.examine(options.parse()?).map(|()| it.device())))
+    Some(interface.and_then(|it| verdict(it.device(), || it.examine(options.parse()?))))
 }

@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 
 use rustix::process::{Gid, Uid, geteuid};
 use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
-use tagwire_os::Listener;
+use tagwire_os::Channel;
 
 use super::*;
 use crate::{TAGWIRE, assert_ends};
@@ -101,11 +101,11 @@ fn another_users_service_fools_nobody_and_keeps_no_true_one_away() {
         &["is in use by another"],
     );
 
-    let name = Name::of(&near.parse().unwrap());
-    let squat = |number| Listener::bind(&name.socket(number)).unwrap();
-    let _names: Vec<_> = being(BOB, &[BOB], || (1..20).map(squat).collect());
     let arguments = format!("{near} --user {ALICE}");
     let service = serve(&arguments);
+    let socket = Folder::each(&near.parse().unwrap())[0].socket();
+    let error = being(BOB, &[BOB], || Channel::connect(&socket)).unwrap_err();
+    assert_eq!(error.kind(), std::io::ErrorKind::PermissionDenied);
     let (mut client, mut far) = (being(ALICE, &[ALICE], || open(&near)), open(&far));
     deliver(&mut client, &mut far, b"through root's");
     drop(service);
@@ -114,6 +114,8 @@ fn another_users_service_fools_nobody_and_keeps_no_true_one_away() {
     assert_eq!(impostor.holdings().0, 0);
     let _own = being(BOB, &[BOB], || open(&near));
     assert_eq!(impostor.holdings().0, 1);
+    drop(impostor);
+    std::fs::remove_dir_all(format!("/tmp/tagwire-{BOB}")).unwrap();
 }
 
 #[test]
@@ -135,18 +137,40 @@ fn one_user_cannot_take_all_the_room() {
         }
     };
     let shares = [ALICE, BOB].map(|user| being(user, &[STAFF], take_all));
-    assert_eq!(shares.each_ref().map(Vec::len), [8, 4]);
+    assert_eq!(shares.each_ref().map(Vec::len), [4, 2]);
 }
 
 #[test]
-fn a_port_is_given_only_to_the_process_that_has_claimed_it() {
-    let [near, other] = nics();
-    let _service = serve(&near);
-    let mut listen = tagwire("perf --listen");
-    listen.env("TAGWIRE_DEVICE", format!("{near},port=7000")).env("TAGWIRE_SECURITY", "off");
-    let _owner = Running::start(listen.stderr(Stdio::null()));
-    for port in [7000, 7001] {
-        assert!(matches!(Raw::ask(&near, &other, port), Err(Error::PortTaken(_))));
+fn a_user_gains_no_turns_by_having_many_clients() {
+    if !has_other_users() {
+        return;
     }
-    assert!(Raw::ask(&near, &near, 7001).is_ok());
+    let [near, far] = nics();
+    let service = serve(&format!("{near} --group {STAFF}"));
+    let mut many = being(ALICE, &[STAFF], || [(); 8].map(|()| open(&near)));
+    let (mut one, mut far) = (being(BOB, &[STAFF], || open(&near)), open(&far));
+    deliver(&mut one, &mut far, b"hello");
+    let batch = [Datagram { to: far.local(), payload: b"packet" }; 96];
+    all_at_once(&service, || {
+        many.iter_mut().chain([&mut one]).for_each(|it| assert_eq!(it.send(&batch), 96))
+    });
+    let bobs = Seen::Payload(one.local(), b"packet".to_vec());
+    let last = gather(&mut far, 9 * 96).iter().rposition(|seen| *seen == bobs).unwrap();
+    assert!(last < 3 * 96, "{last} packets went ahead of its 96th");
+}
+
+#[test]
+fn a_port_that_is_held_is_given_only_for_its_token() {
+    let [near, _] = nics();
+    let mut service = serve(&near);
+    let mut owner = Raw::ask(&near, 7000, 0).unwrap();
+    for _ in 0..2 {
+        let token = owner.attachment.token;
+        for guess in [0, token ^ 1] {
+            assert!(matches!(Raw::ask(&near, 7000, guess), Err(Error::PortTaken(_))));
+        }
+        owner = Raw::ask(&near, 7000, token).unwrap();
+        drop(service);
+        service = serve(&near);
+    }
 }

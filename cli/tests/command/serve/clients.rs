@@ -3,9 +3,10 @@
 use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicU64, Ordering::Release};
 
+use tagwire_driver::net::carrier::service::messages::Request;
 use tagwire_driver::net::carrier::service::ring::{self, Producer};
 use tagwire_driver::net::carrier::service::rings::{FILE_LEN, RECEIVE_AT, TRANSMIT};
-use tagwire_os::wait_readable;
+use tagwire_os::{Channel, Received, wait_readable};
 
 use super::*;
 
@@ -13,8 +14,7 @@ use super::*;
 fn a_client_sees_no_others_packets_and_sends_only_from_its_own_port() {
     let [near, far] = nics();
     let _service = serve(&near);
-    let (mut victim, mut far, spy) =
-        (open(&near), open(&far), Raw::ask(&near, &near, 7000).unwrap());
+    let (mut victim, mut far, spy) = (open(&near), open(&far), Raw::ask(&near, 7000, 0).unwrap());
     deliver(&mut victim, &mut far, b"a secret");
     deliver(&mut far, &mut victim, b"a secret");
     let memory = spy.attachment.memory.region();
@@ -36,14 +36,27 @@ fn a_greedy_client_gets_no_more_than_its_turn() {
     let service = serve(&near);
     let (mut greedy, mut modest, mut far) = (open(&near), open(&near), open(&far));
     deliver(&mut modest, &mut far, b"hello");
-    until(|| service.read("stat").contains(") S "));
-    service.signal(Signal::STOP);
     let datagram = Datagram { to: far.local(), payload: b"packet" };
-    assert_eq!(greedy.send(&[datagram; 900]) + modest.send(&[datagram; 96]), 996);
-    service.signal(Signal::CONT);
+    all_at_once(&service, || {
+        assert_eq!(greedy.send(&[datagram; 900]) + modest.send(&[datagram; 96]), 996);
+    });
     let modests = Seen::Payload(modest.local(), b"packet".to_vec());
     let last = gather(&mut far, 996).iter().rposition(|seen| *seen == modests).unwrap();
     assert!(last < 3 * 96, "{last} packets went ahead of its 96th");
+}
+
+#[test]
+fn a_packet_that_has_no_known_way_takes_a_whole_turn() {
+    let [near, far] = nics();
+    let service = serve(&near);
+    let (mut costly, mut modest, mut far) = (open(&near), open(&near), open(&far));
+    deliver(&mut modest, &mut far, b"hello");
+    let datagram = Datagram { to: far.local(), payload: b"packet" };
+    all_at_once(&service, || {
+        costly.send(&[Datagram { to: "192.0.2.9:9".parse().unwrap(), ..datagram }; 8]);
+        assert_eq!(costly.send(&[datagram]) + modest.send(&[datagram; 96]), 97);
+    });
+    assert_eq!(gather(&mut far, 97)[96], Seen::Payload(costly.local(), b"packet".to_vec()));
 }
 
 #[test]
@@ -54,7 +67,7 @@ fn a_scribbler_is_cut_off_and_harms_nobody() {
     deliver(&mut bystander, &mut far, b"before");
     let before = service.holdings().0;
     for (port, tail) in (7000..).zip([1, 64, u64::MAX]) {
-        let scribbler = Raw::ask(&near, &near, port).unwrap();
+        let scribbler = Raw::ask(&near, port, 0).unwrap();
         let memory = scribbler.attachment.memory.region();
         memory.write(RECEIVE_AT, &[0xff; ring::RECORDS][..]);
         send(&mut far, scribbler.local, b"into a ring that makes no sense");
@@ -64,6 +77,8 @@ fn a_scribbler_is_cut_off_and_harms_nobody() {
         scribbler.attachment.doorbell.raise();
         until(|| service.holdings().0 == before);
         assert_eq!(wait_readable([scribbler.call.as_fd()], Some(LONG)), [true]);
+        assert!(memory.view().to_vec() == vec![0; FILE_LEN], "its memory has not come back");
+        drop(open(&format!("{near},port={port}")));
         deliver(&mut bystander, &mut far, b"after");
     }
 }
@@ -105,4 +120,50 @@ fn what_a_client_sent_before_it_closed_still_leaves() {
     drop(client);
     service.signal(Signal::CONT);
     gather(&mut far, 200);
+}
+
+#[test]
+fn clients_that_flood_another_leave_room_for_the_network() {
+    let [near, far] = nics();
+    let _service = serve(&near);
+    let (mut flooder, mut victim, mut far) = (open(&near), open(&near), open(&far));
+    deliver(&mut far, &mut victim, b"hello");
+    (0..1000).for_each(|_| send(&mut flooder, victim.local(), &[0; 1472]));
+    deliver(&mut flooder, &mut far, b"that was all");
+    (0..100).for_each(|_| send(&mut far, victim.local(), &[1; 1472]));
+    deliver(&mut far, &mut flooder, b"that was all");
+    let (mut count, wanted) = (0, Seen::Payload(far.local(), vec![1; 1472]));
+    until(|| {
+        count += poll(&mut victim).iter().filter(|seen| **seen == wanted).count();
+        count == 100
+    });
+}
+
+#[test]
+fn a_nic_that_sends_nothing_holds_up_no_packets_between_clients() {
+    let [near, far] = nics();
+    let _service = serve(&format!("{near},ring=64,misbehave=stall,after=20"));
+    let (mut sender, mut receiver, mut far) = (open(&near), open(&near), open(&far));
+    deliver(&mut sender, &mut far, b"hello");
+    assert_eq!(sender.send(&[Datagram { to: far.local(), payload: b"stuck" }; 500]), 500);
+    deliver(&mut sender, &mut receiver, b"behind those");
+}
+
+#[test]
+fn a_client_cannot_shrink_its_rings_under_the_service() {
+    let [near, _] = nics();
+    let _service = serve(&near);
+    let channel = Folder::each(&near.parse().unwrap())
+        .iter()
+        .find_map(|it| Channel::connect(&it.socket()).ok())
+        .unwrap();
+    channel.send(&[0; size_of::<Request>()], &[]).unwrap();
+    let mut fds = Vec::new();
+    until(|| {
+        if let Received::Record(_, received) = channel.receive(&mut [0; 256]).unwrap() {
+            fds = received;
+        }
+        !fds.is_empty()
+    });
+    assert_eq!(rustix::fs::ftruncate(&fds[0], 0), Err(rustix::io::Errno::PERM));
 }

@@ -11,8 +11,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 use tagwire::{Config, Endpoint, Security};
-use tagwire_driver::net::carrier::service::names::{Claim, Name};
-use tagwire_driver::net::carrier::service::{Attachment, Call};
+use tagwire_driver::net::carrier::service::{Attachment, Call, Folder};
 use tagwire_driver::net::carrier::{self, AnyCarrier, Arrival, Carrier, Datagram};
 use tagwire_driver::{Error, Locator};
 
@@ -45,6 +44,10 @@ impl Running {
         BufReader::new(process.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
         assert!(!line.is_empty(), "{command:?} ended with {:?}", process.wait());
         Self { process, line: line.trim().to_owned() }
+    }
+
+    fn device(&self) -> &str {
+        self.line.split(' ').nth(1).unwrap()
     }
 
     fn signal(&self, signal: Signal) {
@@ -91,7 +94,7 @@ fn open(device: &str) -> AnyCarrier {
 
 fn endpoint(device: &str, timeout: Duration) -> Endpoint {
     let config = Config::default().device(device).local(false).timeout(timeout);
-    Endpoint::open_with(&config.security(Security::Off)).unwrap()
+    Endpoint::open_with(&config.security(Security::Key("5a".repeat(32).parse().unwrap()))).unwrap()
 }
 
 #[derive(Debug, PartialEq)]
@@ -148,17 +151,24 @@ struct Raw {
     call: Call,
     attachment: Attachment,
     local: Locator,
-    _claim: Claim,
 }
 
 impl Raw {
-    /// Asks for `port` of `nic` on the strength of a claim on that port of `claimed`.
-    fn ask(nic: &str, claimed: &str, port: u16) -> Result<Self, Error> {
-        let mut call = Call::each(&nic.parse()?, false).next().unwrap()?;
-        let local = call.wait(Call::hear_offer)?.host.with_port(port);
-        let _claim = Claim::new(Name::of(&claimed.parse()?), port)?.unwrap();
-        call.ask(&_claim);
-        let attachment = call.wait(|call| call.hear_attachment(local))?;
-        Ok(Self { call, attachment, local, _claim })
+    fn ask(nic: &str, port: u16, token: u64) -> Result<Self, Error> {
+        let nic = nic.parse()?;
+        let mut call =
+            Folder::each(&nic).iter().find_map(|it| Call::new(it, &nic).unwrap()).unwrap();
+        let host = call.wait(Call::hear_offer)?.host;
+        call.ask(port, token);
+        let attachment = call.wait(|call| call.hear_attachment(host))?;
+        Ok(Self { call, local: host.with_port(attachment.port), attachment })
     }
+}
+
+/// Has `fill` fill the clients' rings while the service stands still.
+fn all_at_once(service: &Running, fill: impl FnOnce()) {
+    until(|| service.read("stat").contains(") S "));
+    service.signal(Signal::STOP);
+    fill();
+    service.signal(Signal::CONT);
 }

@@ -99,3 +99,29 @@ fn a_silent_peer_is_not_blamed_on_the_service() {
     until(|| poll(&mut far).is_empty() && connecting.is_finished());
     assert!(matches!(connecting.join().unwrap(), Error::Peer { cause: Cause::Silent, .. }));
 }
+
+#[test]
+fn an_endpoint_that_comes_between_two_services_waits_for_the_second() {
+    let [near, _] = nics();
+    let (first, _client) = (serve(&near), open(&near));
+    drop(first);
+    std::thread::scope(|scope| {
+        let late = scope.spawn(|| open(&near));
+        // Time enough to take the NIC, which would keep the service from starting.
+        std::thread::sleep(Duration::from_millis(100));
+        let (second, _late) = (serve(&near), late.join().unwrap());
+        assert_eq!(second.holdings().0, 1);
+    });
+}
+
+#[test]
+fn a_service_that_nobody_waits_for_leaves_nothing() {
+    let [near, _] = nics();
+    let mut service = serve(&near);
+    let sockets = Vec::from_iter(Folder::each(&near.parse().unwrap()).iter().map(Folder::socket));
+    let exists = || sockets.iter().any(|socket| std::fs::exists(socket).unwrap_or(false));
+    assert!(exists());
+    service.signal(Signal::TERM);
+    service.process.wait().unwrap();
+    assert!(!exists());
+}

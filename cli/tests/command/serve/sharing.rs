@@ -13,7 +13,7 @@ fn clients_share_the_address_and_each_has_its_own_port() {
     for options in ["", ",mtu=9000"] {
         let [near, far] = nics().map(|nic| nic + options);
         let service = serve(&near);
-        assert_eq!(service.line, format!("serving {near}"));
+        assert_eq!(service.line, format!("serving {near} (virtio-net)"));
         let mut ports = [open(&near), open(&format!("{near},port=7000")), open(&far)];
         assert_eq!(ports[1].local(), ports[0].local().with_port(7000));
         assert_eq!(service.holdings().0, 2);
@@ -73,7 +73,7 @@ fn a_second_process_is_told_about_the_service() {
 fn an_emulated_nic_that_chose_its_address_is_found_by_both_names() {
     let given = format!("emu-eth,wire={:x}", tagwire_os::random().unwrap());
     let service = serve(&given);
-    let _clients = [&given, service.line.strip_prefix("serving ").unwrap()].map(open);
+    let _clients = [&given, service.device()].map(open);
     assert_eq!(service.holdings().0, 2);
 }
 
@@ -147,7 +147,7 @@ fn it_tells_systemd_when_it_is_ready_and_ends_well_on_a_signal() {
 fn it_ends_with_an_error_when_its_nic_fails() {
     let mut command = tagwire(&format!("serve --no-auto {},misbehave=unplug,after=2", nics()[0]));
     let mut service = Running::start(command.stderr(Stdio::piped()));
-    let mut client = open(service.line.strip_prefix("serving ").unwrap());
+    let mut client = open(service.device());
     send(&mut client, "192.0.2.9:9".parse().unwrap(), b"asks until the card goes");
     let complaint = std::io::read_to_string(service.process.stderr.take().unwrap()).unwrap();
     assert!(complaint.contains("unplugged"), "{complaint}");

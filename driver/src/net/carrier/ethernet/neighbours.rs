@@ -98,8 +98,9 @@ impl Neighbours {
 
     fn entry(&mut self, ip: IpAddr) -> &mut Neighbour {
         if self.0.len() == MAX_NEIGHBOURS && !self.0.contains_key(&ip) {
-            // One that is still in use costs a request to get back.
-            let victim = self.0.range(ip..).chain(&self.0).next().map(|(&victim, _)| victim);
+            // One that is still in use costs a request to get back, so a silent one goes first.
+            let nearby = self.0.range(ip..).chain(&self.0).take(64);
+            let victim = nearby.min_by_key(|(_, it)| it.mac.is_some()).map(|(&victim, _)| victim);
             victim.and_then(|victim| self.0.remove(&victim));
         }
         self.0.entry(ip).or_default()

@@ -220,7 +220,7 @@ impl Interface {
     }
 
     /// No switch sends a frame back to where it came from.
-    fn loop_back(&mut self, port: u16, datagram: &Datagram<'_>) -> bool {
+    pub fn loop_back(&mut self, port: u16, datagram: &Datagram<'_>) -> bool {
         let Datagram { to, payload } = *datagram;
         let from = Locator::new(self.routes.own.ip(), port);
         match self.post(to.port(), (from, Ecn::Unmarked), payload) {
@@ -236,7 +236,9 @@ impl Interface {
     #[cold]
     fn hold(&mut self, hop: IpAddr, port: u16, datagram: &Datagram<'_>) {
         let alike = self.held.iter().filter(|held| held.hop == hop).count();
-        if self.held.len() < MAX_HELD && alike < MAX_HELD_EACH {
+        // A port that has more than it would leave free must not take the rest from the others.
+        let own = self.held.iter().filter(|held| held.port == port).count();
+        if own < MAX_HELD - self.held.len() && alike < MAX_HELD_EACH {
             let payload = datagram.payload.to_vec();
             self.held.push(Held { hop, port, to: datagram.to, payload });
         }

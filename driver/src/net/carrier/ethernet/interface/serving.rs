@@ -1,7 +1,5 @@
 //! An interface whose ports are other processes'.
 
-use std::os::fd::OwnedFd;
-
 use tagwire_os::Poller;
 
 use super::Interface;
@@ -19,14 +17,24 @@ impl Interface {
         Ok(Locator::new(self.routes.own.ip(), Self::SERVICE_PORT))
     }
 
-    /// Readies a port for a new client. Returns what reserves it in Linux, if that shares the NIC.
-    pub fn open_for_client(&mut self, port: u16) -> Result<Option<OwnedFd>, Error> {
+    /// The name of the NIC's driver.
+    pub fn driver(&self) -> &'static str {
+        self.nic.info().driver
+    }
+
+    /// Whether a client of this interface is at `locator`.
+    pub fn is_client(&self, locator: Locator) -> bool {
+        locator.ip() == self.routes.own.ip() && self.clients.slot_of(locator.port()).is_some()
+    }
+
+    /// Readies a port for a new client.
+    pub fn open_for_client(&mut self, port: u16) -> Result<(), Error> {
         // A hint would quote them to the wrong process.
         self.held.retain(|held| held.port != port);
         if let Some(kernel) = &mut self.kernel {
             kernel.open_port(port)?;
         }
-        Ok(None)
+        Ok(())
     }
 
     pub fn close_for_client(&mut self, port: u16) {

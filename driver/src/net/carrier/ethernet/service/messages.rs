@@ -4,11 +4,11 @@
 //! |---|---|---|
 //! | Service | [`Greeting`] | The NIC's device name |
 //! | Client | [`Request`] | |
-//! | Service | [`Verdict`] | The rings' file, the doorbell, and perhaps a socket that holds the port |
+//! | Service | [`Answer`] | The rings' file, the doorbell, and the claim on the port |
 //!
 //! After that the service sends a byte to wake the client, and the client sends nothing.
 
-use zerocopy::little_endian::{U16, U32};
+use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
 
 /// Of these messages and of the rings. It stays the first field of a greeting.
@@ -49,10 +49,24 @@ pub struct Greeting {
     pub backlog: U32,
 }
 
-/// A client asks for the port that it has [claimed](super::names::Claim).
+/// A client asks for a port.
 #[derive(Clone, Copy, Debug, FromBytes, Immutable, IntoBytes)]
 #[repr(C)]
 pub struct Request {
-    /// That port.
+    /// Zero for any.
     pub port: U16,
+    /// What an earlier service gave it with that port, if anything.
+    pub token: U64,
+}
+
+/// What the service says to that.
+#[derive(Clone, Copy, Debug, Immutable, IntoBytes, KnownLayout, TryFromBytes)]
+#[repr(C)]
+pub struct Answer {
+    /// Whether the port is the client's.
+    pub verdict: Verdict,
+    /// The port.
+    pub port: U16,
+    /// What gets it back from a later service.
+    pub token: U64,
 }

@@ -9,13 +9,13 @@
 //! A client trusts its service, and the service trusts no client. The rings carry UDP payloads and
 //! the far end's address, and never the client's own port: the service writes that.
 //!
-//! The service keeps nothing that must outlive it. A client owns its port by holding a
-//! [`Claim`](names::Claim), and shows that to each service that follows. What was in the rings
-//! meanwhile is lost as on a wire, and the protocol above repeats it.
+//! All that outlives a service is who owns which port. What was in the rings is lost as on a wire,
+//! and the protocol above repeats it.
 
+mod claims;
 mod client;
+mod folder;
 pub mod messages;
-pub mod names;
 #[cfg(all(test, feature = "loom"))]
 mod orderings;
 pub mod ring;
@@ -23,6 +23,7 @@ pub mod rings;
 mod server;
 
 pub use client::{Attachment, Call, ServiceCarrier, served};
+pub use folder::Folder;
 pub(super) use server::Clients;
 pub use server::{Guests, Service};
 
@@ -49,7 +50,9 @@ pub enum ServiceError {
     /// The service is stopped, or hangs.
     #[error("`tagwire serve` for {0} does not answer; see whether it has been stopped")]
     Silent(String),
-    /// The service hung up.
-    #[error("`tagwire serve` for {0} has ended")]
+    /// The service has ended, and the NIC is kept for its clients.
+    #[error(
+        "`tagwire serve` for {0} has ended, and endpoints wait for it; start it again, or end them"
+    )]
     Ended(String),
 }

@@ -72,11 +72,8 @@ impl<const LEN: usize> Producer<LEN> {
     ) -> bool {
         assert!(payload.len() <= MAX_PAYLOAD, "the payload is too long for a record");
         let end = self.tail.wrapping_add(span(payload.len()));
-        if end.wrapping_sub(self.head) > capacity::<LEN>() {
-            self.head = word(memory, HEAD).load(Acquire);
-            if end.wrapping_sub(self.head) > capacity::<LEN>() {
-                return false;
-            }
+        if !self.has_room(memory, span(payload.len())) {
+            return false;
         }
         let (at, [ip @ .., _, _]) = (offset::<LEN>(self.tail), peer.to_bytes());
         let first = payload.len() as u64 | u64::from(peer.port()) << 16 | u64::from(note) << 32;
@@ -87,6 +84,16 @@ impl<const LEN: usize> Producer<LEN> {
         memory.write(at + HEADER, payload);
         self.tail = end;
         true
+    }
+
+    /// Whether this many bytes of the ring are free.
+    #[inline(always)]
+    pub fn has_room(&mut self, memory: Region<'_>, len: u64) -> bool {
+        let fits = |head| self.tail.wrapping_add(len).wrapping_sub(head) <= capacity::<LEN>();
+        if !fits(self.head) {
+            self.head = word(memory, HEAD).load(Acquire);
+        }
+        fits(self.head)
     }
 
     /// Shows the consumer all that was pushed. Then see whether it [sleeps](take_sleeper).

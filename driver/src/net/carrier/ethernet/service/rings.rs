@@ -15,8 +15,8 @@ pub const TRANSMIT: usize = OVERHEAD + (256 << 10);
 pub const RECEIVE: usize = OVERHEAD + (1 << 20);
 /// Where that starts. The other comes first.
 pub const RECEIVE_AT: usize = TRANSMIT.next_multiple_of(4096);
-/// The size of the file.
-pub const FILE_LEN: usize = RECEIVE_AT + RECEIVE;
+/// The size of the file: whole pages, of any size.
+pub const FILE_LEN: usize = (RECEIVE_AT + RECEIVE).next_multiple_of(64 << 10);
 
 /// The most credit that a client may grant. The rest of its ring is for packets that take none.
 pub(super) const BACKLOG: usize = (RECEIVE - OVERHEAD) / 2;

@@ -8,14 +8,14 @@ use tagwire_os::{Channel, Event, Mapping, PrivateFd, Received, SharedFile, wait_
 use zerocopy::{IntoBytes, TryFromBytes};
 
 use crate::net::carrier::ethernet::service::ServiceError;
+use crate::net::carrier::ethernet::service::folder::{Dialled, Folder};
 use crate::net::carrier::ethernet::service::messages::{
-    Greeting, OPEN_PORTS, Request, VERSION, Verdict,
+    Answer, Greeting, OPEN_PORTS, Request, VERSION, Verdict,
 };
-use crate::net::carrier::ethernet::service::names::{Claim, Name};
 use crate::{DeviceSpec, Error, Locator};
 
 /// How long opening waits for a service. One that is starting may wait 5 s for its link.
-const PATIENCE: Duration = Duration::from_secs(20);
+pub const PATIENCE: Duration = Duration::from_secs(20);
 
 /// What a service has said of its NIC.
 #[derive(Clone, Debug)]
@@ -35,8 +35,12 @@ pub struct Attachment {
     pub memory: Arc<Mapping>,
     /// Wakes the service.
     pub doorbell: Event,
-    /// Where Linux shares the NIC: keeps it from refusing the port's packets while no service runs.
-    pub reservation: Option<PrivateFd>,
+    /// The port.
+    pub port: u16,
+    /// Keeps the port while no service runs.
+    pub claim: PrivateFd,
+    /// Gets it back from the next.
+    pub token: u64,
 }
 
 /// A connection to a service.
@@ -48,11 +52,16 @@ pub struct Call {
 }
 
 impl Call {
-    /// Calls each service for the NIC that `spec` names.
-    pub fn each(spec: &DeviceSpec, is_thorough: bool) -> impl Iterator<Item = Result<Self, Error>> {
-        let nic = DeviceSpec { kind: spec.kind.clone(), ..Default::default() }.to_string();
-        let call = move |channel| Self { channel, nic: nic.clone() };
-        Name::of(spec).dial(is_thorough).map(move |channel| Ok(channel.map(&call)?))
+    /// Calls the service in `folder`, which `spec` has led to, if there is one. It fails with
+    /// [`ServiceError::Ended`] if one is awaited there.
+    pub fn new(folder: &Folder, spec: &DeviceSpec) -> Result<Option<Self>, Error> {
+        let nic = || DeviceSpec { kind: spec.kind.clone(), ..Default::default() }.to_string();
+        match folder.dial()? {
+            Dialled::Service(channel) => Ok(Some(Self { channel, nic: nic() })),
+            Dialled::Closed => Err(ServiceError::Denied(nic()).into()),
+            Dialled::Awaited => Err(ServiceError::Ended(nic()).into()),
+            Dialled::Nobody => Ok(None),
+        }
     }
 
     /// Repeats `step` until the service has answered it.
@@ -89,24 +98,26 @@ impl Call {
     }
 
     /// The second step. If the service has ended, the third tells.
-    pub fn ask(&self, claim: &Claim) {
-        claim.clear();
-        let _ = self.channel.send(Request { port: claim.port().into() }.as_bytes(), &[]);
+    pub fn ask(&self, port: u16, token: u64) {
+        let _ =
+            self.channel.send(Request { port: port.into(), token: token.into() }.as_bytes(), &[]);
     }
 
-    /// The third step, for the port of `local`.
-    pub fn hear_attachment(&mut self, local: Locator) -> Result<Option<Attachment>, Error> {
-        let mut record = [0];
+    /// The third step, for the NIC at `host`.
+    pub fn hear_attachment(&mut self, host: Locator) -> Result<Option<Attachment>, Error> {
+        let mut record = [0; size_of::<Answer>()];
         let Some((record, fds)) = self.hear(&mut record)? else { return Ok(None) };
         let unknown = || self.error(ServiceError::Version);
-        self.accept(Verdict::try_read_from_bytes(record).map_err(|_| unknown())?, local)?;
-        let mut fds = fds.into_iter();
-        let (file, doorbell) = fds.next().zip(fds.next()).ok_or_else(unknown)?;
-        let memory = Arc::new(SharedFile::from_peer(file)?.map()?);
+        let Answer { verdict, port, token } =
+            Answer::try_read_from_bytes(record).map_err(|_| unknown())?;
+        self.accept(verdict, host.with_port(port.get()))?;
+        let [file, doorbell, claim] = fds.try_into().map_err(|_| unknown())?;
         Ok(Some(Attachment {
-            memory,
+            memory: Arc::new(SharedFile::from_peer(file)?.map()?),
             doorbell: Event::from_peer(doorbell),
-            reservation: fds.next(),
+            port: port.get(),
+            claim,
+            token: token.get(),
         }))
     }
 
@@ -132,7 +143,7 @@ impl Call {
         })
     }
 
-    pub(crate) fn error(&self, kind: fn(String) -> ServiceError) -> Error {
+    pub(super) fn error(&self, kind: fn(String) -> ServiceError) -> Error {
         kind(self.nic.clone()).into()
     }
 }

@@ -1,11 +1,12 @@
 //! A client's ends of its rings, for as long as one service lasts.
 
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
 use std::time::Duration;
 
-use tagwire_os::{Channel, Event, Fixed, Received};
+use tagwire_os::{Channel, Event, Fixed, Mapping, Received};
 
-use super::call::{Attachment, Call};
+use super::call::Call;
 use crate::Error;
 use crate::net::carrier::ethernet::service::ServiceError;
 use crate::net::carrier::ethernet::service::ring::{self, Broken, Consumer, MAX_PAYLOAD, Producer};
@@ -33,12 +34,12 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn new(call: Call, attachment: Attachment) -> Result<Self, Error> {
+    pub fn new(call: Call, memory: &Arc<Mapping>, doorbell: Event) -> Result<Self, Error> {
         let (outbound, inbound) =
-            rings::split(&attachment.memory).ok_or_else(|| call.error(ServiceError::Version))?;
+            rings::split(memory).ok_or_else(|| call.error(ServiceError::Version))?;
         Ok(Self {
             channel: call.channel,
-            doorbell: attachment.doorbell,
+            doorbell,
             outbound,
             producer: Producer::default(),
             inbound,

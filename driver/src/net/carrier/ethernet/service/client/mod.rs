@@ -3,42 +3,56 @@
 mod call;
 mod link;
 
-use std::net::IpAddr;
-use std::os::fd::{AsFd, BorrowedFd};
-use std::time::Duration;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::{Duration, Instant};
 
 use tagwire_os::{Poller, PrivateFd, Timer};
 
-use super::ServiceError;
-use super::names::{Claim, Name};
+use super::{Folder, ServiceError};
 use crate::context::Cause;
 use crate::net::carrier::capture::Capture;
-use crate::net::carrier::ethernet::interface::{candidate_ports, now};
+use crate::net::carrier::ethernet::interface::now;
 use crate::net::carrier::ethernet::sharing::check_options;
 use crate::net::carrier::{Arrival, Carrier, Datagram};
 use crate::{DeviceKind, DeviceSpec, Error, Locator};
-use call::Offer;
 pub use call::{Attachment, Call};
+use call::{Offer, PATIENCE};
 use link::Link;
 
 /// How often a client that is not asleep looks after its service, and any looks for a new one.
 const LOOK_PERIOD: Duration = Duration::from_millis(20);
 
-/// Of those looks for a new one, this many go by between searches of all the host's sockets.
-const LOOKS_PER_SEARCH: u32 = 16;
-
 /// How many free-looking ports are asked for. Where Linux shares the NIC, it may have some.
 const PORT_ATTEMPTS: usize = 64;
 
-/// If a service that this process would trust has the NIC that `spec` names: its name with all
-/// options, or why this process cannot use it.
+/// If the NIC that `spec` names is served: its name with all options, or why this process cannot
+/// use it.
 pub fn served(spec: &DeviceSpec) -> Option<Result<DeviceSpec, Error>> {
-    let offers = Call::each(spec, true).map(|call| call?.wait(Call::hear_offer));
-    offers.map(|offer| Ok(offer?.device)).find(|offer| !has_ended(offer))
+    first(spec, |_, mut call| Ok(call.wait(Call::hear_offer)?.device)).transpose()
 }
 
-fn has_ended<T>(outcome: &Result<T, Error>) -> bool {
-    matches!(outcome, Err(Error::Service(ServiceError::Ended(_))))
+/// What `attach` makes of the first service for `spec` that it succeeds with. `auto` passes over
+/// those that do not admit this user.
+fn first<T>(
+    spec: &DeviceSpec,
+    attach: impl Fn(&Folder, Call) -> Result<T, Error>,
+) -> Result<Option<T>, Error> {
+    let mut first_error = None;
+    for folder in Folder::each(spec) {
+        match Call::new(&folder, spec).and_then(|it| it.map(|it| attach(&folder, it)).transpose()) {
+            Ok(None) => {}
+            Err(Error::Service(ServiceError::Denied(_))) if spec.kind == DeviceKind::Auto => {
+                log!(warn, "auto passes over a `tagwire serve` that does not admit this user");
+            }
+            // The port must not get a second owner on another NIC.
+            outcome @ (Ok(_) | Err(Error::PortTaken(_) | Error::Ipv6PortTaken(_))) => {
+                return outcome;
+            }
+            Err(error) => drop(first_error.get_or_insert(error)),
+        }
+    }
+    first_error.map_or(Ok(None), Err)
 }
 
 #[derive(Debug)]
@@ -61,8 +75,11 @@ pub struct ServiceCarrier {
     state: State,
     local: Locator,
     offer: Offer,
-    claim: Claim,
-    reservation: Option<PrivateFd>,
+    folder: Folder,
+    /// What keeps the port while no service runs, and the token that gets it back from the next.
+    claim: (PrivateFd, u64),
+    /// Where Linux shares the NIC: keeps it from refusing the port's packets while no service has it.
+    stand_in: Option<PrivateFd>,
     capture: Capture,
     /// Has the timer, and while armed the state's socket.
     poller: Poller,
@@ -71,55 +88,51 @@ pub struct ServiceCarrier {
     armed: bool,
     is_served: bool,
     next_look: Duration,
-    looks: u32,
 }
 
 impl ServiceCarrier {
-    /// Opens `port`, or any if it is zero, through a service for `spec`, if there is one. `auto`
-    /// passes over those that do not admit this user.
+    /// Opens `port`, or any if it is zero, through a service for `spec`, if there is one.
     #[inline(never)]
     pub fn open(spec: &DeviceSpec, port: u16) -> Result<Option<Box<Self>>, Error> {
-        let mut first_error = None;
-        for call in Call::each(spec, true) {
-            match Self::open_through(call?, spec, port) {
-                Ok(carrier) => return Ok(Some(carrier)),
-                ended if has_ended(&ended) => {}
-                Err(error @ Error::Service(ServiceError::Denied(_)))
-                    if spec.kind == DeviceKind::Auto =>
-                {
-                    log!(warn, "auto passes over a NIC: {error}");
+        let start = Instant::now();
+        loop {
+            match first(spec, |folder, call| Self::open_through(folder, call, spec, port)) {
+                // To open the NIC itself would keep the service from coming back.
+                Err(Error::Service(ServiceError::Ended(_))) if start.elapsed() < PATIENCE => {
+                    std::thread::sleep(LOOK_PERIOD);
                 }
-                // The port must not get a second owner on another NIC.
-                Err(error @ (Error::PortTaken(_) | Error::Ipv6PortTaken(_))) => return Err(error),
-                Err(error) => drop(first_error.get_or_insert(error)),
+                outcome => return outcome,
             }
         }
-        first_error.map_or(Ok(None), Err)
     }
 
-    fn open_through(mut call: Call, spec: &DeviceSpec, wanted: u16) -> Result<Box<Self>, Error> {
+    fn open_through(
+        folder: &Folder,
+        mut call: Call,
+        spec: &DeviceSpec,
+        wanted: u16,
+    ) -> Result<Box<Self>, Error> {
         let offer = call.wait(Call::hear_offer)?;
         let what = "an option of a NIC that `tagwire serve` has";
         check_options(what, &spec.options, &offer.device.options)?;
         let mut attempts = 1..if wanted == 0 { PORT_ATTEMPTS } else { 0 };
-        let (claim, local, mut attachment) = loop {
-            let claim = claim(&offer, wanted)?;
-            let local = offer.host.with_port(claim.port());
-            call.ask(&claim);
-            match call.wait(|call| call.hear_attachment(local)) {
+        let Attachment { memory, doorbell, port, claim, token } = loop {
+            call.ask(wanted, 0);
+            match call.wait(|call| call.hear_attachment(offer.host)) {
                 Err(Error::PortTaken(_) | Error::Ipv6PortTaken(_)) if attempts.next().is_some() => {
                 }
-                attachment => break (claim, local, attachment?),
+                attachment => break attachment?,
             }
         };
         let (poller, timer) = (Poller::new()?, Timer::new()?);
         poller.add(&timer, 0)?;
         Ok(Box::new(Self {
-            reservation: attachment.reservation.take(),
-            state: State::Attached(Link::new(call, attachment)?),
-            local,
+            stand_in: None,
+            state: State::Attached(Link::new(call, &memory, doorbell)?),
+            local: offer.host.with_port(port),
             offer,
-            claim,
+            folder: folder.clone(),
+            claim: (claim, token),
             capture: Capture::from_environment()?,
             poller,
             timer,
@@ -127,7 +140,6 @@ impl ServiceCarrier {
             armed: false,
             is_served: true,
             next_look: Duration::ZERO,
-            looks: 0,
         }))
     }
 
@@ -151,6 +163,9 @@ impl ServiceCarrier {
         let state = std::mem::replace(&mut self.state, State::Away);
         self.state = step(self, state);
         self.is_served = matches!(self.state, State::Attached(_));
+        if matches!(self.state, State::Away | State::Called(_)) && self.stand_in.is_none() {
+            self.stand_in = stand_in(&self.offer.device.kind, self.local);
+        }
         if was_armed {
             if let State::Attached(link) = &mut self.state {
                 link.arm();
@@ -182,10 +197,7 @@ impl ServiceCarrier {
         Ok(match state {
             State::Attached(_) => State::Away,
             State::Away => {
-                self.looks = self.looks.wrapping_add(1);
-                let is_thorough = self.looks.is_multiple_of(LOOKS_PER_SEARCH);
-                let call = Call::each(&self.offer.device, is_thorough).next().transpose()?;
-                call.map_or(State::Away, State::Called)
+                Call::new(&self.folder, &self.offer.device)?.map_or(State::Away, State::Called)
             }
             State::Called(mut call) => {
                 let Some(offer) = call.hear_offer()? else { return Ok(State::Called(call)) };
@@ -193,14 +205,14 @@ impl ServiceCarrier {
                     let (found, own) = (offer.host.ip().to_string(), self.local.ip().to_string());
                     return Err(Error::invalid("the NIC's address", found, own));
                 }
-                (self.offer, self.reservation) = (offer, None);
-                call.ask(&self.claim);
+                (self.offer, self.stand_in) = (offer, None);
+                call.ask(self.local.port(), self.claim.1);
                 State::Asked(call)
             }
             State::Asked(mut call) => match call.hear_attachment(self.local)? {
-                Some(mut attachment) => {
-                    self.reservation = attachment.reservation.take();
-                    State::Attached(Link::new(call, attachment)?)
+                Some(Attachment { memory, doorbell, claim, token, .. }) => {
+                    self.claim = (claim, token);
+                    State::Attached(Link::new(call, &memory, doorbell)?)
                 }
                 None => State::Asked(call),
             },
@@ -219,15 +231,15 @@ impl ServiceCarrier {
     }
 }
 
-/// Claims `wanted`, or if that is zero any port that is free.
-fn claim(offer: &Offer, wanted: u16) -> Result<Claim, Error> {
-    let nic = Name::of(&offer.device);
-    for port in candidate_ports(wanted)? {
-        if let Some(claim) = Claim::new(nic, port)? {
-            return Ok(claim);
-        }
-    }
-    Err(Error::port_taken(offer.host.with_port(wanted)))
+/// A kernel socket on the port of `local`, if Linux shares the NIC and the port is free there.
+fn stand_in(nic: &DeviceKind, local: Locator) -> Option<PrivateFd> {
+    let DeviceKind::Xdp(_) = nic else { return None };
+    let any: IpAddr = if local.ip().is_ipv4() {
+        Ipv4Addr::UNSPECIFIED.into()
+    } else {
+        Ipv6Addr::UNSPECIFIED.into()
+    };
+    PrivateFd::open(|| UdpSocket::bind((any, local.port())).map(OwnedFd::from)).ok()
 }
 
 impl Carrier for ServiceCarrier {

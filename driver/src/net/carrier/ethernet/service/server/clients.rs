@@ -11,8 +11,13 @@ use crate::net::carrier::ethernet::service::rings::{self, RECEIVE};
 use crate::net::carrier::hints::Fate;
 use crate::net::carrier::{Ecn, MAX_QUOTE};
 
+/// The part of a ring that other clients, who are faster than any wire, must leave to the network.
+const FOR_THE_NETWORK: u64 = RECEIVE as u64 / 4;
+
 #[derive(Debug)]
 struct Outlet {
+    local: Locator,
+    slot: usize,
     memory: Fixed<RECEIVE>,
     producer: Producer<RECEIVE>,
     channel: Arc<Channel>,
@@ -32,10 +37,27 @@ pub struct Clients {
 }
 
 impl Clients {
-    pub(super) fn insert(&mut self, port: u16, memory: Fixed<RECEIVE>, channel: Arc<Channel>) {
+    pub(super) fn insert(
+        &mut self,
+        local: Locator,
+        slot: usize,
+        memory: Fixed<RECEIVE>,
+        channel: Arc<Channel>,
+    ) {
         self.outlets.resize_with(1 << 16, || None);
-        let outlet = Outlet { memory, producer: Producer::default(), channel, is_touched: false };
-        self.outlets[usize::from(port)] = Some(Box::new(outlet));
+        let outlet = Outlet {
+            local,
+            slot,
+            memory,
+            producer: Producer::default(),
+            channel,
+            is_touched: false,
+        };
+        self.outlets[usize::from(local.port())] = Some(Box::new(outlet));
+    }
+
+    pub fn slot_of(&self, port: u16) -> Option<usize> {
+        Some(self.outlets.get(usize::from(port))?.as_ref()?.slot)
     }
 
     pub(super) fn remove(&mut self, port: u16) {
@@ -56,8 +78,11 @@ impl Clients {
     #[inline(always)]
     fn push(&mut self, port: u16, peer: Locator, note: u32, bytes: &[u8]) -> bool {
         let Some(Some(outlet)) = self.outlets.get_mut(usize::from(port)) else { return false };
-        if bytes.len() <= MAX_PAYLOAD {
-            outlet.producer.push(outlet.memory.region(), peer, note, bytes.into());
+        let (memory, is_local) = (outlet.memory.region(), peer.shares_host_with(outlet.local));
+        if bytes.len() <= MAX_PAYLOAD
+            && (!is_local || outlet.producer.has_room(memory, FOR_THE_NETWORK))
+        {
+            outlet.producer.push(memory, peer, note, bytes.into());
         }
         if !std::mem::replace(&mut outlet.is_touched, true) {
             self.touched.push(port);

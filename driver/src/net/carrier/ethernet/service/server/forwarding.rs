@@ -1,21 +1,28 @@
 //! The thread that moves packets between the clients' rings and the NIC.
 
-use std::collections::{HashMap, VecDeque};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 
 use tagwire_os::{Fixed, Poller};
 
 use super::orders::Shared;
-use crate::Error;
+use super::round::Round;
 use crate::frame::Frame;
 use crate::net::carrier::Datagram;
 use crate::net::carrier::ethernet::interface::Interface;
 use crate::net::carrier::ethernet::port::ReceiveBatch;
 use crate::net::carrier::ethernet::service::ring::{self, Broken, Consumer};
 use crate::net::carrier::ethernet::service::rings::{self, TRANSMIT};
+use crate::{Error, Locator};
 
-/// The most packets that a client sends in its turn.
-const QUANTUM: usize = 32;
+/// A turn ends after this many packets, or bytes.
+const QUANTUM: (usize, usize) = (32, 48 << 10);
+
+/// The most clients of one user that are looked at for one turn.
+const LOOKS: usize = 64;
+
+/// After this many sweeps without room in the NIC, as when its link is down, packets for it are
+/// dropped. They would hold up those between clients, and make the service seem stopped.
+const FULL_SWEEPS: u32 = 50;
 
 /// How many sweeps a client that has hung up has, for the NIC to take its last packets.
 const LAST_SWEEPS: u32 = 100;
@@ -38,9 +45,9 @@ struct Inlet {
 #[derive(Debug, Default)]
 pub struct Forwarder {
     inlets: Vec<Option<Inlet>>,
-    slots_by_port: HashMap<u16, usize>,
-    /// Those that are polled. The first has the next turn.
-    round: VecDeque<usize>,
+    round: Round,
+    /// Since the NIC first had no room, if it has had none since: how many sweeps there have been.
+    full_for: Option<u32>,
     /// Those that had hung up and have been let go, until the caller takes them.
     pub closed: Vec<usize>,
     batch: ReceiveBatch,
@@ -49,27 +56,31 @@ pub struct Forwarder {
 }
 
 impl Forwarder {
-    /// Gives each polled client a turn, and empties the NIC as often. Tells whether a packet moved.
+    /// Gives each user a turn, and empties the NIC as often. Tells whether a packet moved.
     #[inline]
     pub fn forward(&mut self, interface: &mut Interface, poller: &Poller) -> Result<bool, Error> {
         let mut has_moved = false;
-        for _ in 0..self.round.len() {
-            let Some(&slot) = self.round.front() else { break };
-            match self.transmit(interface, slot) {
-                Ok(Turn::Idle) => {}
-                // It keeps its place, or those after a greedy one would always find the NIC full.
-                Ok(Turn::Blocked) => break,
-                Ok(Turn::Sent) => {
-                    has_moved = true;
-                    self.receive(interface)?;
-                }
-                Err(Broken) => {
-                    log!(warn, "a client has overwritten its ring, and is cut off");
-                    self.unplug(interface, poller, slot);
-                    continue;
+        'round: for _ in 0..self.round.users() {
+            for _ in 0..self.round.clients().len().min(LOOKS) {
+                let slot = self.round.clients()[0];
+                match self.transmit(interface, slot) {
+                    Ok(Turn::Idle) => self.round.clients().rotate_left(1),
+                    // It keeps its place, or those after a greedy one would always find the NIC full.
+                    Ok(Turn::Blocked) => break 'round,
+                    Ok(Turn::Sent) => {
+                        has_moved = true;
+                        self.round.clients().rotate_left(1);
+                        self.receive(interface)?;
+                        break;
+                    }
+                    Err(Broken) => {
+                        log!(warn, "a client has overwritten its ring, and is cut off");
+                        self.unplug(interface, poller, slot);
+                        break 'round;
+                    }
                 }
             }
-            self.round.rotate_left(1);
+            self.round.next_user();
         }
         Ok(has_moved || self.receive(interface)?)
     }
@@ -88,8 +99,8 @@ impl Forwarder {
         if !inlet.consumer.refresh(memory) {
             return Ok(Turn::Idle);
         }
-        let mut turn = Ok(Turn::Blocked);
-        for _ in 0..QUANTUM {
+        let (mut turn, mut bytes) = (Ok(Turn::Blocked), 0);
+        for _ in 0..QUANTUM.0 {
             let record = match inlet.consumer.peek(memory) {
                 Ok(Some(record)) => record,
                 Ok(None) => break,
@@ -100,20 +111,32 @@ impl Forwarder {
             };
             // The payload is copied once and never looked at, so the client may go on changing it.
             let payload = memory.slice(record.payload, record.len).view();
+            bytes += record.len;
             if let Some(mut frame) = interface.lend(port, record.peer, record.len) {
                 let start = frame.len() - record.len;
                 payload.copy_to(&mut frame[start..]);
                 self.lent.push(frame);
+                self.full_for = None;
             } else {
                 self.copy.clear();
                 payload.append_to(&mut self.copy);
                 let datagram = Datagram { to: record.peer, payload: &self.copy };
-                if interface.send(port, &mut self.lent, &[datagram]) == 0 {
+                if interface.is_client(record.peer) {
+                    interface.loop_back(port, &datagram);
+                } else if interface.send(port, &mut self.lent, &[datagram]) == 0
+                    && *self.full_for.get_or_insert(0) < FULL_SWEEPS
+                {
                     break;
+                } else {
+                    // One that has no known way can take as long as a whole turn of others.
+                    bytes = QUANTUM.1;
                 }
             }
             inlet.consumer.pop(record);
             (inlet.has_sent, turn) = (true, Ok(Turn::Sent));
+            if bytes >= QUANTUM.1 {
+                break;
+            }
         }
         interface.send(port, &mut self.lent, &[]);
         inlet.consumer.release(memory);
@@ -126,15 +149,16 @@ impl Forwarder {
             && !std::mem::replace(&mut inlet.is_polled, true)
         {
             ring::wake_up(inlet.memory.region());
-            self.round.push_back(slot);
+            self.round.push(inlet.shared.user, slot);
         }
     }
 
     /// Stops polling the clients that have nothing to send, if they have sent nothing since the
     /// last sweep or `is_thorough`. Lets go of those that have hung up. Tells whether any are left.
     pub fn sweep(&mut self, interface: &mut Interface, poller: &Poller, is_thorough: bool) -> bool {
+        self.full_for = self.full_for.map(|sweeps| sweeps.saturating_add(1));
         let mut done = Vec::new();
-        self.round.retain(|&slot| {
+        self.round.retain(|slot| {
             let Some(inlet) = &mut self.inlets[slot] else { return false };
             let memory = inlet.memory.region();
             if let Some(left) = &mut inlet.sweeps_left {
@@ -149,37 +173,37 @@ impl Forwarder {
             inlet.is_polled
         });
         done.into_iter().for_each(|slot| self.unplug(interface, poller, slot));
-        !self.round.is_empty()
+        self.round.users() > 0
     }
 
-    /// Gives `port` to a client that has claimed it. Returns what reserves it in Linux, if anything.
+    /// Gives `port` to a client.
     pub fn open(
         &mut self,
         interface: &mut Interface,
         poller: &Poller,
         (slot, port): (usize, u16),
         shared: Shared,
-    ) -> Result<Option<OwnedFd>, Error> {
+    ) -> Result<(), Error> {
         // Its last owner has given up the claim, though we may not have heard yet.
-        if let Some(&earlier) = self.slots_by_port.get(&port) {
+        if let Some(earlier) = interface.clients.slot_of(port) {
             let _ = self.transmit(interface, earlier);
             self.unplug(interface, poller, earlier);
         }
         let (memory, inbound) = rings::split(&shared.memory).expect("the service made the file");
         poller.add_edge(&shared.doorbell, slot as u64)?;
-        let reservation = interface.open_for_client(port).inspect_err(|_| {
+        interface.open_for_client(port).inspect_err(|_| {
             poller.remove(shared.doorbell.as_fd());
         })?;
-        interface.clients.insert(port, inbound, shared.channel.clone());
+        let local = Locator::new(interface.address().ip(), port);
+        interface.clients.insert(local, slot, inbound, shared.channel.clone());
         ring::fall_asleep(memory.region());
-        self.slots_by_port.insert(port, slot);
         if self.inlets.len() <= slot {
             self.inlets.resize_with(slot + 1, || None);
         }
         let (consumer, [is_polled, has_sent]) = (Consumer::default(), [false; 2]);
         self.inlets[slot] =
             Some(Inlet { port, shared, memory, consumer, is_polled, has_sent, sweeps_left: None });
-        Ok(reservation)
+        Ok(())
     }
 
     /// A client has hung up. What it left in its ring, such as its goodbyes, is still sent.
@@ -193,8 +217,7 @@ impl Forwarder {
 
     fn unplug(&mut self, interface: &mut Interface, poller: &Poller, slot: usize) {
         let Some(inlet) = self.inlets[slot].take() else { return };
-        self.round.retain(|&polled| polled != slot);
-        self.slots_by_port.remove(&inlet.port);
+        self.round.retain(|polled| polled != slot);
         interface.clients.remove(inlet.port);
         interface.close_for_client(inlet.port);
         poller.remove(inlet.shared.doorbell.as_fd());

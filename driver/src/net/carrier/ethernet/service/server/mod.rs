@@ -4,17 +4,18 @@ mod admission;
 mod clients;
 mod forwarding;
 mod orders;
+mod round;
 
 use std::ops::ControlFlow;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tagwire_os::{Attempt, Listener, Poller, QuickClock, wait_readable};
+use tagwire_os::{Attempt, Poller, QuickClock, wait_readable};
 
+use super::folder::Tenancy;
 use super::messages::{Greeting, VERSION, Verdict};
-use super::names::Name;
-use super::{Call, ServiceError, rings};
+use super::{ServiceError, rings};
 use crate::host::Host;
 use crate::net::carrier::capture::Capture;
 use crate::net::carrier::ethernet::interface::Interface;
@@ -50,6 +51,7 @@ pub struct Service {
     lease: Lease,
     admission: Admission,
     worker: Worker,
+    tenancy: Tenancy,
 }
 
 impl Service {
@@ -67,24 +69,19 @@ impl Service {
             }
             _ => {}
         }
-        if let Some(Ok(call)) = Call::each(&spec, true).next() {
-            return Err(call.error(ServiceError::Running));
-        }
         let most = getrlimit(Resource::Nofile).maximum;
         let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
 
         // First, so that an endpoint which comes meanwhile waits, and does not take the NIC itself.
-        let given = Name::of(&spec);
-        let names = [given].into_iter().chain(is_auto.then(Name::auto));
-        let mut listeners = names.map(Name::listen).collect::<Result<Vec<Listener>, _>>()?;
+        let nic = DeviceSpec { kind: spec.kind.clone(), ..Default::default() }.to_string();
+        let (tenancy, listener) =
+            Tenancy::take(&spec, &guests, is_auto)?.ok_or(ServiceError::Running(nic))?;
         let alarm = Poller::new()?;
         let lease = Lease::take(spec, |_| Capture::from_environment(), |it| it.serve(&alarm))?;
         // An emulated NIC may have chosen its own address.
-        let nic = Name::of(&lease.device);
-        if nic != given {
-            listeners.push(nic.listen()?);
-        }
-        let kept = nic.claimed_ports();
+        tenancy.add_name(&lease.device);
+        let claims = tenancy.folder.claims();
+        let kept = claims.held();
         let greeting = lease.with(|interface| {
             interface.clients.kept.clone_from(&kept);
             Greeting {
@@ -98,9 +95,9 @@ impl Service {
         let ((theirs, mailbox), poller) = (Mailbox::pair()?, Poller::new()?);
         poller.add(&mailbox, MAILBOX)?;
         let greeting = (greeting, lease.device.to_string());
-        let admission = Admission::new((nic, listeners), guests, greeting, theirs, kept)?;
+        let admission = Admission::new((claims, listener), guests, greeting, theirs, kept)?;
         let worker = Worker { forwarder: Forwarder::default(), mailbox, poller, alarm };
-        Ok(Self { lease, admission, worker })
+        Ok(Self { lease, admission, worker, tenancy })
     }
 
     /// The NIC's name, with its address and its other options.
@@ -108,9 +105,14 @@ impl Service {
         &self.lease.device
     }
 
+    /// The name of its driver.
+    pub fn driver(&self) -> &'static str {
+        self.lease.with(|interface| interface.driver())
+    }
+
     /// Serves until `stop` is readable, or the NIC fails.
     pub fn run(self, stop: BorrowedFd<'_>) -> Result<(), Error> {
-        let Self { lease, admission, mut worker } = self;
+        let Self { lease, admission, mut worker, tenancy: _tenancy } = self;
         worker.poller.add(stop, STOP)?;
         let thread = std::thread::Builder::new().name("admission".into());
         let admitting = thread.spawn(|| admission.run()).to("start a thread")?;

@@ -1,11 +1,12 @@
 //! What the service's two threads tell each other.
 
 use std::collections::BTreeSet;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, mpsc};
 
 use tagwire_os::{Channel, Event, Mapping, OsError};
 
+use super::round::User;
 use crate::Error;
 
 /// What a client and the service share. The admitting thread makes it, and is the last to drop it.
@@ -14,13 +15,14 @@ pub struct Shared {
     pub channel: Arc<Channel>,
     pub memory: Arc<Mapping>,
     pub doorbell: Arc<Event>,
+    pub user: User,
 }
 
 /// To the forwarding thread. A client goes by its slot, which is not used again until it is
 /// [`Closed`](Reply::Closed) or has failed to open.
 #[derive(Debug)]
 pub enum Order {
-    /// Give it this port, which it has been seen to have claimed.
+    /// Give it this port, and cut off any client that has it.
     Open { slot: usize, port: u16, shared: Shared },
     /// It has hung up.
     Close { slot: usize },
@@ -31,10 +33,9 @@ pub enum Order {
 /// From the forwarding thread.
 #[derive(Debug)]
 pub enum Reply {
-    /// With what reserves the port in Linux, if that shares the NIC.
     Opened {
         slot: usize,
-        outcome: Result<Option<OwnedFd>, Error>,
+        outcome: Result<(), Error>,
     },
     Closed {
         slot: usize,
