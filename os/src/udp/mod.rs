@@ -145,9 +145,9 @@ impl UdpSocket {
         self.set(libc::SOL_UDP, libc::UDP_SEGMENT, 0).is_ok()
     }
 
-    /// Lets the kernel join datagrams from one sender (GRO), and tells whether it can.
-    pub fn coalesce(&self) -> bool {
-        self.set(libc::SOL_UDP, libc::UDP_GRO, 1).is_ok()
+    /// Lets the kernel join datagrams from one sender (GRO) or not, and tells whether it can.
+    pub fn coalesce(&self, is_on: bool) -> bool {
+        self.set(libc::SOL_UDP, libc::UDP_GRO, c_int::from(is_on)).is_ok()
     }
 
     /// The MTU of the kernel's route to `peer`. Nothing is sent.

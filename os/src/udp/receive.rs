@@ -113,6 +113,22 @@ impl UdpSocket {
         Ok(total)
     }
 
+    /// Receives one datagram, for less than [`receive`](Self::receive) costs. It cannot tell the
+    /// traffic class, nor take apart what the kernel has [joined](Self::coalesce).
+    #[inline]
+    pub fn receive_one<'a>(
+        &self,
+        buffers: &'a mut ReceiveBuffers,
+    ) -> Result<(SocketAddr, &'a mut [u8]), Errno> {
+        let (room, mut from) = (&mut buffers.bytes[..SLOT], KernelAddress::default());
+        let (fd, mut size) = (self.raw(), size_of_val(&from) as libc::socklen_t);
+        // SAFETY: each pointer comes with the length of what it points to.
+        let len = outcome(unsafe {
+            libc::syscall(libc::SYS_recvfrom, fd, room.as_mut_ptr(), SLOT, 0, &mut from, &mut size)
+        })?;
+        Ok((from.get(), &mut room[..len]))
+    }
+
     /// Takes the oldest waiting report, and puts what fits of its quote in `room`.
     pub fn report<'a>(&self, room: &'a mut [u8]) -> Option<Report<'a>> {
         let (mut to, mut controls) = (KernelAddress::default(), [0u64; 32]);

@@ -22,6 +22,25 @@ fn keeps_payloads_whole() {
 }
 
 #[test]
+fn trains_and_refusals_come_whole_at_every_stage_of_sparse_traffic() {
+    let (mut a, mut b, (_guard, dead)) = (open("udp:lo"), open("udp:lo"), closed_port());
+    for (singles, empty_looks) in [(63, 1), (70, 1), (70, 2), (200, 3)] {
+        for train in [&[100; 3][..], &[100; 40], &[1400; 20], &[60_000, 9]] {
+            (0..singles).for_each(|_| deliver(&mut a, &mut b, &[9]));
+            (0..empty_looks).for_each(|_| assert_eq!(poll(&mut b), []));
+            deliver(&mut a, &mut b, train);
+        }
+    }
+    for _ in 0..70 {
+        deliver(&mut a, &mut b, &[9]);
+        assert_eq!(poll(&mut b), []);
+    }
+    assert_eq!(b.send(&[datagram(dead, b"hello")]), 1);
+    assert_eq!(gather(1, || poll(&mut b)), [hint(Fate::Refused, dead, b"hello")]);
+    wakes_only_when_armed(&mut a, &mut b);
+}
+
+#[test]
 fn is_quiet_unless_armed() {
     wakes_only_when_armed(&mut open("udp:lo"), &mut open("udp:lo"));
 }

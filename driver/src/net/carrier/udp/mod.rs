@@ -1,5 +1,6 @@
 //! The `udp:` carrier: a kernel socket.
 
+mod intake;
 mod lanes;
 mod target;
 
@@ -9,14 +10,15 @@ use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 use tagwire_os::Poller;
-use tagwire_os::udp::{self, ReceiveBuffers, SendScratch, UdpSocket};
+use tagwire_os::udp::{self, SendScratch, UdpSocket};
 
 use super::capture::Capture;
 use super::headers::{USUAL_MTU, least_mtu, overhead};
 use super::hints::{Fate, Flag, Hints};
-use super::{Arrival, Carrier, Datagram, Ecn, MAX_PAYLOAD, MAX_QUOTE, MIN_PAYLOAD};
+use super::{Arrival, Carrier, Datagram, MAX_PAYLOAD, MAX_QUOTE, MIN_PAYLOAD};
 use crate::host::is_link_local;
 use crate::{DeviceKind, DeviceSpec, Error, Locator, OsError};
+use intake::Intake;
 use lanes::{Lanes, Remedy};
 use target::Target;
 
@@ -34,9 +36,6 @@ const BATCH: usize = 64;
 /// Up to this size, a lone payload takes the cheapest system calls.
 const SMALL: usize = 512;
 
-/// From this size, messages are received one by one, so that each is used while it is in cache.
-const LARGE: usize = 16 << 10;
-
 /// A UDP socket. It is in no epoll set while polled, which spares every sender a wake-up.
 #[derive(Debug)]
 pub struct UdpCarrier {
@@ -45,13 +44,11 @@ pub struct UdpCarrier {
     lanes: Lanes,
     /// A target that leads to this very address and interface.
     name: String,
-    buffers: ReceiveBuffers,
+    intake: Intake,
     scratch: SendScratch,
     /// The longest IP packet to send, whatever the route says.
     mtu: Option<usize>,
     segmenting: bool,
-    /// Whether the last look found short datagrams, so that more are likely to follow.
-    bursting: bool,
     /// Whether the kernel may hold reports that no error will tell of.
     reports_due: bool,
     hints: Hints,
@@ -89,21 +86,17 @@ impl UdpCarrier {
             _ if is_link_local(ip) || interface.is_some() => format!("{ip}%{zone}"),
             _ => ip.to_string(),
         };
-        if offload {
-            socket.coalesce();
-        }
         let (poller, hinted) = (Poller::new()?, Flag::new()?);
         poller.add(&hinted, 0)?;
         Ok(Self {
             mtu: None,
             segmenting: offload && socket.can_segment(),
             local: socket.local().into(),
+            intake: Intake::new(&socket, offload),
             socket,
             lanes: Lanes::default(),
             name,
-            buffers: ReceiveBuffers::default(),
             scratch: SendScratch::default(),
-            bursting: false,
             reports_due: false,
             hints: Hints::default(),
             poller,
@@ -294,19 +287,15 @@ impl Carrier for UdpCarrier {
         let (local, mut count) = (self.local, 0);
         // Bounded at about 256 KiB.
         for _ in 0..4 {
-            let mut longest = 0;
-            let received =
-                self.socket.receive(&mut self.buffers, self.bursting, |from, payload, class| {
-                    let from = from.into();
-                    self.capture.datagram(from, local, payload);
-                    count += 1;
-                    longest = longest.max(payload.len());
-                    deliver(Arrival::Payload(from, payload, Ecn::of(class)));
-                });
-            self.bursting = received.is_ok() && longest < LARGE;
+            let received = self.intake.look(&self.socket, |from, payload, ecn| {
+                let from = from.into();
+                self.capture.datagram(from, local, payload);
+                deliver(Arrival::Payload(from, payload, ecn));
+                count += 1;
+            });
             match received {
-                Ok(_) if longest >= LARGE => continue,
-                Ok(_) | Err(Errno::AGAIN) => break,
+                Ok(true) => {}
+                Ok(false) | Err(Errno::AGAIN) => break,
                 Err(_) => self.reports_due = true,
             }
         }
