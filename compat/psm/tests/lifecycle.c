@@ -27,6 +27,31 @@ static void peers_share_both_the_key_and_the_name_of_their_job(void) {
   CHECK(connect_between_jobs("day", "day", 1) != PSM2_OK);
 }
 
+/* The peer is stopped for longer than TAGWIRE_TIMEOUT. */
+static void connect_to_a_late_peer(const char *variable, int64_t timeout) {
+  psm2_error_t error;
+  setenv("TAGWIRE_TIMEOUT", "300ms", 1);
+  if (variable) setenv("PSM2_CONNECT_TIMEOUT", variable, 1);
+  open_pair();
+  if (rank) raise(SIGSTOP), pause();
+  EQUAL(waitpid(child, NULL, WUNTRACED), child);
+  /* The shortest time that the library allows a connect is 2 s. */
+  if (fork() == 0) usleep(variable ? 2500000 : 1000000), _exit(kill(child, SIGCONT));
+  OK(psm2_ep_connect(ep, 1, &peer_id, NULL, &error, &peer, timeout));
+}
+
+static void a_connect_lasts_for_its_callers_time(void) { connect_to_a_late_peer(NULL, PATIENCE); }
+
+static void a_connect_lasts_for_the_variables_time(void) { connect_to_a_late_peer("30", 1); }
+
+static void an_ipv6_device_is_refused_with_the_reason(void) {
+  setenv("TAGWIRE_DEVICE", "emu-eth,ip=2001:db8::1/64", 1);
+  initialize();
+  OK(psm2_error_register_handler(NULL, listen_for_errors));
+  EQUAL(psm2_ep_open(job, NULL, &ep, &my_id), PSM2_EP_DEVICE_FAILURE);
+  CHECK(strstr(last_message, "no room for IPv6"));
+}
+
 /* This program is not linked with the older library, so only dlopen holds that. */
 static void a_reloaded_library_starts_afresh(void) {
   for (int round = 0; round < 3; round++) {
@@ -172,6 +197,9 @@ static void a_stack_of_32_kib_is_enough(void) {
 
 int main(void) {
   RUN(peers_share_both_the_key_and_the_name_of_their_job);
+  RUN(a_connect_lasts_for_its_callers_time);
+  RUN(a_connect_lasts_for_the_variables_time);
+  RUN(an_ipv6_device_is_refused_with_the_reason);
   RUN(a_reloaded_library_starts_afresh);
   RUN(opening_and_closing_leaks_nothing);
   RUN(a_forked_child_gets_errors_and_may_close);

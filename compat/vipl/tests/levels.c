@@ -3,7 +3,9 @@
 #include "common.h"
 
 #include <malloc.h>
+#include <signal.h>
 #include <sys/wait.h>
+#include <time.h>
 
 static VIP_VI_HANDLE near, far;
 
@@ -136,6 +138,33 @@ static void openings_leak_nothing(void) {
     EXPECT((long)mallinfo2().uordblks - before < 16384, 1);
 }
 
+static long milliseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return 1000 * now.tv_sec + now.tv_nsec / 1000000;
+}
+
+/* The listener is stopped, and TAGWIRE_TIMEOUT is shorter than the request's own time. */
+static void a_request_lasts_for_its_callers_time(void) {
+    VIP_VI_ATTRIBUTES theirs;
+    int status;
+    pid_t listener = fork(), caller;
+    if (listener == 0) open_nic(), raise(SIGSTOP), _exit(0);
+    EXPECT(waitpid(listener, &status, WUNTRACED) == listener && WIFSTOPPED(status), 1);
+    if ((caller = fork()) == 0) {
+        setenv("TAGWIRE_TIMEOUT", "200ms", 1);
+        OK(VipOpenNic("tagwire", &nic));
+        OK(VipCreatePtag(nic, &usual.Ptag));
+        OK(VipCreateVi(nic, &usual, NULL, NULL, &near));
+        long start = milliseconds();
+        EXPECT(VipConnectRequest(near, address(host, ""), address(host, "levels"), 700, &theirs), VIP_TIMEOUT);
+        EXPECT(milliseconds() - start >= 700, 1);
+        _exit(0);
+    }
+    waitpid(caller, &status, 0), kill(listener, SIGKILL), waitpid(listener, NULL, 0);
+    EXPECT(status, 0);
+}
+
 int main(int count, char **arguments) {
     pthread_attr_t small;
     pthread_t thread;
@@ -143,6 +172,7 @@ int main(int count, char **arguments) {
     host = arguments[1];
     EXPECT(pthread_attr_init(&small) || pthread_attr_setstacksize(&small, 32 << 10), 0);
     EXPECT(pthread_create(&thread, &small, live_once, NULL) || pthread_join(thread, NULL), 0);
+    a_request_lasts_for_its_callers_time();
     open_nic();
     reception_means_that_a_descriptor_took_it();
     an_error_breaks_only_a_reliable_connection();

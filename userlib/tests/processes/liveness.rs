@@ -66,7 +66,7 @@ fn whatever_waits_on_a_killed_peer_hears_of_it_long_before_a_keep_alive_would_te
 fn a_connect_lasts_for_its_callers_time_and_not_for_the_timeout() {
     let silent = UdpSocket::bind("127.0.0.1:0").unwrap();
     let SocketAddr::V4(socket) = silent.local_addr().unwrap() else { unreachable!() };
-    for timeout in [TIMEOUT / 2, 20 * TIMEOUT] {
+    for timeout in [TIMEOUT / 2, Duration::MAX] {
         let config = Config::default().device(UDP).local(false).timeout(timeout);
         let endpoint = Endpoint::open_with(&config).unwrap();
         let peer = endpoint.start_connect(Address::new(socket, 1)).unwrap();
@@ -80,8 +80,7 @@ fn a_connect_lasts_for_its_callers_time_and_not_for_the_timeout() {
         let start = Instant::now();
         assert_eq!(connection.connect(&destination, b"", TIMEOUT), Err(ConnectError::Timeout));
         assert!(start.elapsed() >= TIMEOUT);
-        // Dropping it would wait for the silent peer to take the call's cancellation.
-        let _ = endpoint.close(Duration::ZERO);
+        assert_eq!(endpoint.close(20 * TIMEOUT), Ok(()), "the silent peer is owed nothing");
     }
 }
 

@@ -51,7 +51,8 @@ impl Transport {
         let promised = usize::from(peer.is_none() && !port.is_network_drained());
         let none = Unsent { all: all + promised, promised, progress: self.signs_of_life };
         self.peers.states(peer).fold(none, |sum, state| Unsent {
-            all: sum.all + state.answers.iter().filter(|it| !is_parting(it)).count(),
+            // A peer that has never answered misses nothing: these are a call and its withdrawal.
+            all: sum.all + state.answers.iter().filter(|it| state.is_up && !is_parting(it)).count(),
             promised: sum.promised
                 + state.promised
                 + state.answers.iter().filter(|it| is_ack(it)).count(),
