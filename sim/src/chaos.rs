@@ -76,7 +76,7 @@ impl Cast {
 }
 
 /// What a run got through.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Outcome {
     /// Messages that arrived.
     pub messages: u64,

@@ -20,9 +20,12 @@ static QUIET: LazyLock<Event> = LazyLock::new(|| Event::new().expect("a descript
 /// The driver's contexts on a simulated host.
 pub type Endpoint = Network<SimCarrier, SimClock>;
 
-/// A simulated host's port.
+/// So many packets always fit a ring that is empty.
+const MAX_LENT: usize = 4;
+
+/// A simulated host's port, and the buffers that it has lent.
 #[derive(Debug)]
-pub struct SimCarrier(World, usize);
+pub struct SimCarrier(World, usize, Vec<Packet>);
 
 /// A simulated host's clock.
 #[derive(Debug)]
@@ -37,7 +40,8 @@ impl World {
             state.hosts.resize_with(count, Default::default);
             state.random.u64(..)
         };
-        let (carrier, clock) = (SimCarrier(self.clone(), host), SimClock(self.clone(), host));
+        let (carrier, clock) =
+            (SimCarrier(self.clone(), host, Vec::new()), SimClock(self.clone(), host));
         let key = self.state().conditions.key.map(|byte| Key::from_bytes([byte; 32]));
         let mut endpoint = Network::over(
             carrier,
@@ -78,8 +82,17 @@ impl Carrier for SimCarrier {
         self.0.state().conditions.backlog
     }
 
+    fn lend(&mut self, to: Locator, len: usize) -> Option<&mut [u8]> {
+        let has_room = self.2.len() < MAX_LENT && self.0.state().is_cable_free(self.1);
+        let from = self.local();
+        // Not zeros, so that a byte which is left unwritten shows.
+        has_room
+            .then(|| &mut self.2.push_mut(Packet { from, to, bytes: vec![0xa5; len] }).bytes[..])
+    }
+
     fn send(&mut self, batch: &[Datagram<'_>]) -> usize {
         let (mut state, from) = (self.0.state(), self.local());
+        assert!(self.2.drain(..).all(|packet| state.send(self.1, packet)));
         let send = |datagram: &&Datagram<'_>| {
             let bytes = datagram.payload.to_vec();
             state.send(self.1, Packet { from, to: datagram.to, bytes })
@@ -95,12 +108,8 @@ impl Carrier for SimCarrier {
         for (packet, ecn) in &mut packets {
             deliver(Arrival::Payload(packet.from, &mut packet.bytes, *ecn));
         }
-        for Packet { to, bytes, .. } in &narrowed {
-            deliver(Arrival::Narrowed(
-                *to,
-                &bytes[..bytes.len().min(MAX_QUOTE)],
-                self.max_payload(to.ip()),
-            ));
+        for (Packet { to, bytes, .. }, longest) in &narrowed {
+            deliver(Arrival::Narrowed(*to, &bytes[..bytes.len().min(MAX_QUOTE)], *longest));
         }
         for Packet { to, bytes, .. } in &refused {
             deliver(Arrival::Refused(*to, &bytes[..bytes.len().min(MAX_QUOTE)]));

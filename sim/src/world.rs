@@ -113,8 +113,8 @@ enum Step {
 #[derive(Debug, Default)]
 pub(crate) struct Host {
     pub inbox: VecDeque<(Packet, Ecn)>,
-    /// Hosts toward which a packet proved too long.
-    pub narrowed: Vec<Packet>,
+    /// Packets that proved too long, and the longest payload that would have passed.
+    pub narrowed: Vec<(Packet, usize)>,
     /// Packets that were answered with "port unreachable".
     pub refused: Vec<Packet>,
     pub cut_off: bool,
@@ -208,6 +208,18 @@ impl World {
         self.state().arrive(packet, Ecn::Unmarked);
     }
 
+    /// Gives a packet's sender an ICMP error that quotes it: that the path takes no payload over
+    /// `longest`, or without one that nothing has the port.
+    pub fn report(&self, packet: Packet, longest: Option<usize>) {
+        let mut state = self.state();
+        let sender = state.host_at(packet.from).expect("a host sent it");
+        match longest {
+            Some(longest) => state.hosts[sender].narrowed.push((packet, longest)),
+            None => state.hosts[sender].refused.push(packet),
+        }
+        state.woken.insert(sender);
+    }
+
     /// Copies of the packets that are on their way.
     pub fn in_transit(&self) -> Vec<Packet> {
         let packet = |step: &Step| match step {
@@ -272,6 +284,10 @@ impl State {
             .then_some(host)
     }
 
+    pub fn is_cable_free(&self, host: usize) -> bool {
+        self.hosts[host].up_free <= self.now
+    }
+
     /// Puts a packet on a host's cable, unless its ring is full.
     pub fn send(&mut self, host: usize, packet: Packet) -> bool {
         let (now, conditions) = (self.now, self.conditions);
@@ -282,7 +298,7 @@ impl State {
         self.carried += 1;
         let size = packet.bytes.len() + IP_OVERHEAD;
         if size > conditions.mtu {
-            sender.narrowed.push(packet);
+            sender.narrowed.push((packet, conditions.mtu - IP_OVERHEAD));
             self.woken.insert(host);
         } else if !sender.cut_off {
             sender.up_free =

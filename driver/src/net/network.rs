@@ -112,7 +112,8 @@ impl<C: Carrier, K: Clock> Network<C, K> {
             alarm: NEVER,
             has_waited: false,
             failed: false,
-            epoch: fork::epoch(),
+            // This starts the count of forks, if no descriptor of the carrier's has.
+            epoch: fork::excluded(fork::epoch),
         }
     }
 
@@ -392,7 +393,7 @@ impl<C: Carrier, K: Clock> Contexts for Network<C, K> {
         self.postponed.drain(|state, packet| self.engine.resume(state, packet, now, events));
         happened |=
             self.fetch(now, |engine, _, from, packet| engine.receive(from, packet, now, events));
-        happened |= self.engine.poll(now, events);
+        happened |= self.engine.poll(now, happened, events);
         self.engine.watch(now, !self.armed, events);
         happened |= self.transmit(now);
         if self.alarm < now + NEAR && !self.armed {

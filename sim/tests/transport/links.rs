@@ -1,6 +1,6 @@
 //! How links come and go.
 
-use tagwire_driver::context::{Cause, Contexts, Full, Link};
+use tagwire_driver::context::{Awaited, Cause, Contexts, Full, Link};
 use tagwire_driver::{Address, Job};
 use tagwire_sim::{MICROSECOND, MILLISECOND, Packet, World};
 
@@ -19,6 +19,36 @@ fn connects_that_cross_make_one_link() {
     scene.run(SECOND);
     assert_eq!(scene.told(0), [Up(LINK, scene.ends[1].address())]);
     assert_eq!(scene.told(1), [Up(LINK, scene.ends[0].address())]);
+}
+
+#[test]
+fn a_lost_hello_is_soon_repeated_and_a_silent_peer_is_called_ever_less_often() {
+    let mut scene = Scene::new(3);
+    (1..3).for_each(|host| scene.world.cut_off(host, true));
+    scene.connect(0, 1);
+    scene.run(MILLISECOND);
+    scene.world.cut_off(1, false);
+    scene.run(5 * MILLISECOND);
+    assert_eq!(scene.told(0), [Up(LINK, scene.ends[1].address())]);
+
+    (0..2).for_each(|host| scene.await_only(host, Awaited::Nobody, &[]));
+    let (before, _) = (scene.world.carried(), scene.connect(0, 2));
+    scene.run(TIMEOUT);
+    assert!((64..72).contains(&(scene.world.carried() - before)));
+}
+
+#[test]
+fn many_calls_at_once_give_their_busy_callees_time() {
+    let mut scene = Scene::new(65);
+    for host in 1..65 {
+        scene.world.cut_off(host, true);
+        scene.connect(0, host);
+    }
+    scene.run(SECOND / 4);
+    assert_eq!(scene.world.carried(), 64);
+    (1..65).for_each(|host| scene.world.cut_off(host, false));
+    scene.run(SECOND / 4);
+    assert_eq!(scene.told(0).len(), 64);
 }
 
 #[test]
@@ -153,8 +183,14 @@ fn a_silent_peer_fails_on_time_and_buffers_come_back() {
 #[test]
 fn an_idle_link_lives_on_few_packets_and_survives_an_outage() {
     let mut scene = Scene::linked();
-    scene.run(60 * SECOND);
-    assert!(scene.world.carried() < 340);
+    // While something waits, a death must show within 2 s. That takes a ping every 0.75 s.
+    for (awaited, most) in [(Awaited::Everyone, 170), (Awaited::Nobody, 12)] {
+        let before = scene.world.carried();
+        (0..2).for_each(|host| scene.await_only(host, awaited, &[]));
+        scene.run(60 * SECOND);
+        let carried = scene.world.carried() - before;
+        assert!(carried <= most, "{carried} packets with {awaited:?}");
+    }
     scene.world.cut_off(1, true);
     send(&mut scene.ends[0], LINK, 1).unwrap();
     scene.run(7 * SECOND);

@@ -2,7 +2,7 @@
 
 use tagwire_driver::context::{Awaited, Cause, Contexts, Events, Full, Header, Link};
 use tagwire_driver::{Address, Job, Loan, View};
-use tagwire_sim::{Conditions, Endpoint, MILLISECOND, World, wake};
+use tagwire_sim::{Conditions, Endpoint, MICROSECOND, MILLISECOND, Packet, World, wake};
 
 pub const SECOND: u64 = 1000 * MILLISECOND;
 pub const TIMEOUT: u64 = 10 * SECOND;
@@ -87,6 +87,16 @@ impl Scene {
     pub fn connect(&mut self, from: usize, to: usize) -> Link {
         let address = self.ends[to].address();
         self.ends[from].connect(address).unwrap()
+    }
+
+    /// Has one host ping the other, and gives that packet. The answer is told as `Up`.
+    pub fn ping(&mut self, from: usize, to: usize) -> Packet {
+        let before = self.world.in_transit();
+        self.ends[from].connect(Address::new(World::socket(to), 0)).unwrap();
+        let is_new = |packet: &Packet| before.iter().all(|old| old.bytes != packet.bytes);
+        let ping = self.world.in_transit().into_iter().find(is_new).unwrap();
+        self.run(MICROSECOND);
+        ping
     }
 
     pub fn restart(&mut self, host: usize, job: Job) {

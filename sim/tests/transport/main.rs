@@ -2,9 +2,11 @@
 
 mod devices;
 mod flow;
+mod icmp;
 mod links;
 mod log;
 mod memory;
+mod moves;
 mod paths;
 mod security;
 mod seeded;

@@ -2,7 +2,7 @@
 
 use allocation_counter::measure;
 use tagwire_driver::context::{Contexts, Link, MAX_EAGER};
-use tagwire_sim::{Conditions, MILLISECOND, World, renumber, seal};
+use tagwire_sim::{Conditions, MICROSECOND, MILLISECOND, World, renumber, seal};
 
 use crate::log::{LINK, SECOND, Scene, TIMEOUT, Told, send};
 
@@ -13,7 +13,7 @@ fn weigh(scene: &mut Scene) -> i64 {
 }
 
 #[test]
-fn idle_peers_cost_about_a_kibibyte_each() {
+fn idle_peers_cost_under_a_kibibyte_each() {
     const PEERS: usize = 2000;
     let mut scene = Scene::new(1 + PEERS);
     for host in 1..=PEERS {
@@ -27,7 +27,7 @@ fn idle_peers_cost_about_a_kibibyte_each() {
     assert!((1..=PEERS).all(|host| scene.told(host).last() == Some(&Told::Message(1))));
     let each = weigh(&mut scene) / PEERS as i64;
     println!("{each} bytes for each idle peer");
-    assert!(each <= 1280);
+    assert!(each <= 1024);
 }
 
 #[test]
@@ -83,16 +83,22 @@ fn a_flood_of_recorded_calls_takes_bounded_memory_and_keeps_nobody_out() {
 
 #[test]
 fn packets_beyond_gaps_that_never_fill_take_bounded_memory() {
-    let mut scene = Scene::with(5, Conditions { key: None, ..Conditions::default() });
+    assert!(weigh_packets_beyond_gaps(10 * MICROSECOND, 2000) < 5 << 20);
+    // A long path holds more, and all of it may come behind one loss.
+    assert!(weigh_packets_beyond_gaps(MILLISECOND, 5000) < 18 << 20);
+}
+
+fn weigh_packets_beyond_gaps(delay: u64, count: u32) -> i64 {
+    let mut scene = Scene::with(5, Conditions { key: None, delay, ..Conditions::default() });
     for host in 1..5 {
         scene.connect(host, 0);
-        scene.run(MILLISECOND);
+        scene.run(10 * delay);
         send(&mut scene.ends[host], LINK, 1).unwrap();
         let mut packet = scene.world.in_transit().remove(0);
         packet.bytes.resize(1000, 0);
         scene.world.cut_off(host, true);
         let first = u32::from_le_bytes(packet.bytes[36..40].try_into().unwrap());
-        for ahead in 2..5000 {
+        for ahead in 2..count {
             packet.bytes[36..40].copy_from_slice(&first.wrapping_add(ahead).to_le_bytes());
             renumber(&mut packet.bytes, 1);
             seal(&mut packet.bytes, None);
@@ -101,7 +107,7 @@ fn packets_beyond_gaps_that_never_fill_take_bounded_memory() {
         }
     }
     assert!(scene.ends[0].stats().dropped_for_room > 3000);
-    assert!(weigh(&mut scene) < 18 << 20);
+    weigh(&mut scene)
 }
 
 #[test]

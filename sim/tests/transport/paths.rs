@@ -147,6 +147,21 @@ fn a_peer_is_probed_as_soon_as_something_waits_for_it_or_for_anyone() {
 }
 
 #[test]
+fn waiting_for_any_of_many_peers_costs_no_more_than_their_keep_alives() {
+    let mut scene = Scene::new(41);
+    (1..=40).for_each(|host| _ = scene.connect(0, host));
+    (0..=40).for_each(|host| scene.await_only(host, Awaited::Nobody, &[]));
+    scene.await_only(0, Awaited::Anyone, &[]);
+    scene.run(SECOND);
+    let (before, _) = (scene.world.carried(), scene.told(0));
+    scene.world.cut_off(40, true);
+    scene.run(18 * SECOND);
+    assert_eq!(scene.world.carried(), before);
+    scene.run(2 * SECOND + TIMEOUT);
+    assert!(matches!(scene.told(0)[..], [Down(_, Cause::Silent)]));
+}
+
+#[test]
 fn a_call_goes_on_for_as_long_as_its_caller_asks() {
     for is_back in [true, false] {
         let mut scene = Scene::new(2);

@@ -1,7 +1,7 @@
 //! What somebody without the key can do to a link, and what a wrong set-up says.
 
 use tagwire_driver::context::{Cause, Contexts};
-use tagwire_driver::{Address, Job};
+use tagwire_driver::{Address, Job, Locator};
 use tagwire_sim::{Conditions, MICROSECOND, MILLISECOND, Packet, World, seal, set_checksum};
 
 use crate::log::Told::{Down, Message, Up};
@@ -295,57 +295,6 @@ fn versions_refuse_each_other_by_name() {
     assert_eq!(scene.told(0), [Down(LINK, Cause::Version { ours: 2, theirs: 1 })]);
 }
 
-/// Sends a message from host 0, of which a copy from `port` arrives first.
-fn send_from_port(scene: &mut Scene, port: u16) {
-    send(&mut scene.ends[0], LINK, 1).unwrap();
-    let packet = scene.world.in_transit().remove(0);
-    scene.world.inject(Packet { from: packet.from.with_port(port), ..packet });
-    scene.run(0);
-    assert_eq!(scene.told(1), [Message(1)]);
-}
-
-#[test]
-fn a_link_follows_its_peer_to_another_port() {
-    let mut scene = Scene::linked();
-    send_from_port(&mut scene, 4000);
-    send(&mut scene.ends[1], LINK, 2).unwrap();
-    for moved in scene.world.in_transit().into_iter().filter(|sent| sent.to.port() == 4000) {
-        scene.world.inject(Packet { to: World::socket(0).into(), ..moved });
-    }
-    scene.run(0);
-    assert_eq!(scene.told(0), [Message(2)]);
-}
-
-#[test]
-fn a_copy_that_wins_the_race_does_not_keep_the_link() {
-    let mut scene = Scene::linked();
-    send_from_port(&mut scene, 4000);
-    // So does the answer to the ping that checks.
-    scene.run(15 * MICROSECOND);
-    let answers = scene.world.in_transit().into_iter().filter(|sent| sent.from.port() == 7471);
-    for packet in answers.filter(|sent| sent.to == World::socket(1).into()) {
-        scene.world.inject(Packet { from: packet.from.with_port(4000), ..packet });
-    }
-    scene.run(100 * MICROSECOND);
-    send(&mut scene.ends[1], LINK, 2).unwrap();
-    scene.run(15 * MICROSECOND);
-    assert_eq!(scene.told(0), [Message(2)]);
-}
-
-#[test]
-fn a_copy_of_the_handshake_from_elsewhere_does_not_take_the_link() {
-    let mut scene = Scene::new(2);
-    scene.connect(0, 1);
-    for _ in 0..20 {
-        for packet in scene.world.in_transit().into_iter().filter(|sent| sent.to.port() != 9) {
-            scene.world.inject(Packet { from: packet.from.with_port(9), ..packet });
-        }
-        scene.run(5 * MICROSECOND);
-    }
-    assert_eq!(scene.ends[0].stats().retransmitted, 0);
-    assert_eq!(scene.told(1), [Up(LINK, scene.ends[0].address())]);
-}
-
 #[test]
 fn a_welcome_that_is_borrowed_from_another_endpoint_does_not_take_a_call() {
     let mut scene = Scene::new(3);
@@ -365,7 +314,7 @@ fn a_cookie_that_is_borrowed_from_another_endpoint_replaces_no_rightful_one() {
     let hello = scene.world.in_transit().remove(0);
     scene.run(MILLISECOND);
     for (host, cookie) in [(1, [1; 8]), (2, [2; 8])] {
-        let home = tagwire_driver::Locator::from(World::socket(host)).to_bytes();
+        let home = Locator::from(World::socket(host)).to_bytes();
         let name = ring::digest::digest(&ring::digest::SHA256, &home);
         let mut retry = [&hello.bytes[..16], &name.as_ref()[..8], &cookie, &[0; 16]].concat();
         retry[KIND] = 3;
@@ -391,6 +340,27 @@ fn first_packets_that_are_held_back_past_the_timeout_make_no_link() {
 }
 
 #[test]
+#[allow(unsafe_code)]
+fn a_forked_child_sends_nothing_since_it_would_repeat_its_parents_nonces() {
+    let mut scene = Scene::linked();
+    let before = scene.world.carried();
+    // SAFETY: the child uses only its own copy of the scene and the allocator, and then exits.
+    let status = unsafe {
+        let (child, mut status) = (libc::fork(), 0);
+        if child == 0 {
+            let is_taken = (0..100).all(|word| send(&mut scene.ends[0], LINK, word).is_ok());
+            scene.run(SECOND);
+            scene.ends.clear();
+            libc::_exit(i32::from(!is_taken || scene.world.carried() != before));
+        }
+        assert_eq!(libc::waitpid(child, &mut status, 0), child);
+        status
+    };
+    assert_eq!(status, 0);
+    assert_works(&mut scene);
+}
+
+#[test]
 fn crossed_connects_a_swap_and_a_close_take_few_packets() {
     let mut scene = Scene::new(2);
     scene.connect(0, 1);
@@ -400,6 +370,9 @@ fn crossed_connects_a_swap_and_a_close_take_few_packets() {
         (0..2).for_each(|host| send(&mut scene.ends[host], LINK, word).unwrap());
     }
     scene.run(MILLISECOND);
+    scene.ends[1].close(LINK);
+    scene.ends.pop();
+    scene.run(MILLISECOND);
     scene.ends.clear();
-    assert!(scene.world.carried() <= 17, "{}", scene.world.carried());
+    assert!(scene.world.carried() <= 16, "{}", scene.world.carried());
 }

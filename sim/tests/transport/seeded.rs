@@ -25,6 +25,17 @@ fn every_message_arrives_once_whole_and_in_order_or_its_peer_is_reported() {
     println!("{messages} messages, {} packets, {failures} links down", sum(|run| run.packets));
 }
 
+#[test]
+fn an_outage_during_the_handshake_is_not_taken_for_the_round_trip() {
+    // Its path then narrows in silence, which takes many tries to find.
+    assert_eq!(chaos::run(222).failures, 0);
+}
+
+#[test]
+fn a_seed_gives_the_same_run_whatever_keys_the_handshakes_draw() {
+    (0..3).for_each(|seed| assert_eq!(chaos::run(seed), chaos::run(seed)));
+}
+
 // Virtual time does not depend on the machine's load, so these two can assert a speed.
 
 #[test]
@@ -41,5 +52,5 @@ fn a_little_loss_costs_little() {
 fn many_senders_share_one_receiver() {
     let shares = goodput(1, Conditions::default(), Path::Eager, 32, 12 * MILLISECOND);
     let total: f64 = shares.iter().sum();
-    assert!(total > 0.85 * 25.0 && shares.iter().all(|&one| one > total / 128.0), "{shares:?}");
+    assert!(total > 0.85 * 25.0 && shares.iter().all(|&one| one > total / 64.0), "{shares:?}");
 }

@@ -3,17 +3,20 @@
 //! A `Hello` may be a recording, so it makes no link. It gets an [`Answer`], which becomes a link
 //! when a packet comes that is sealed with the answer's keys. An answer is sent only in reply, and
 //! is no longer than the `Hello`.
+//!
+//! Anybody can send a copy of that packet from elsewhere. So each `Welcome` bears a *postmark* of
+//! the address that it goes to, which the caller mixes into the low half of its stamp.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use zerocopy::FromBytes;
-use zerocopy::little_endian::U64;
+use zerocopy::little_endian::{U32, U64};
 
 use super::batch::Outlet;
 use super::connection::{Connection, Phase};
 use super::credentials::name;
-use super::handshake::agree;
-use super::session::Session;
+use super::handshake::{GRACE, agree};
+use super::session::{Session, stamp};
 use super::wire::{Kind, Prefix, Terms, flag};
 use super::{Engine, MICROSECOND, NEVER, Nanos};
 use crate::context::{Events, Link};
@@ -38,13 +41,15 @@ struct Answer {
     session: Session,
     theirs: Terms,
     max_packet: usize,
-    welcome: Vec<u8>,
+    /// Noise's second message.
+    message: Vec<u8>,
     given_at: Nanos,
-    is_repeated: bool,
     /// How many sweeps it has seen.
     sweeps: u8,
     /// A `Hello` came from the very address that it names, so no NAT lies between.
     is_direct: bool,
+    /// When a confirmation first came from an address that is in doubt.
+    doubted_at: Option<Nanos>,
 }
 
 /// Calls from peers. Each has one answer, from however many addresses its `Hello` comes.
@@ -55,9 +60,14 @@ pub struct Answers {
     waiting: VecDeque<(Locator, u64, Vec<u8>)>,
     /// By the caller's token, and those tokens in two other orders.
     given: BTreeMap<u64, Box<Answer>>,
-    by_stamp: BTreeMap<u64, u64>,
+    by_stamp: BTreeMap<u32, u64>,
     by_age: BTreeSet<(Nanos, u64)>,
     pub sweep_at: Nanos,
+}
+
+/// The half of a stamp that no postmark changes.
+fn upper(stamp: u64) -> u32 {
+    (stamp >> 32) as u32
 }
 
 impl Default for Answers {
@@ -71,12 +81,6 @@ impl Answers {
     #[inline]
     pub fn has_waiting(&self) -> bool {
         !self.waiting.is_empty()
-    }
-
-    /// The session whose packets carry `stamp`, and whether they may come `from` there.
-    pub fn session(&mut self, stamp: u64, from: Locator) -> Option<(&mut Session, bool)> {
-        let answer = self.given.get_mut(self.by_stamp.get(&stamp)?)?;
-        Some((&mut answer.session, !answer.is_direct || answer.theirs.home() == from))
     }
 
     /// Forgets answers that are older than `timeout`. Age is counted in sweeps, so that a handshake
@@ -102,13 +106,13 @@ impl Answers {
 
     /// Forgets the call whose packets carry `stamp`.
     pub fn forget(&mut self, stamp: u64) {
-        if let Some(&token) = self.by_stamp.get(&stamp) {
+        if let Some(&token) = self.by_stamp.get(&upper(stamp)) {
             self.remove(token);
         }
     }
 
     fn insert(&mut self, token: u64, answer: Answer) {
-        self.by_stamp.insert(answer.session.stamp_in, token);
+        self.by_stamp.insert(upper(answer.session.stamp_in), token);
         self.by_age.insert((answer.given_at, token));
         self.given.insert(token, Box::new(answer));
         if self.given.len() > MAX_ANSWERS {
@@ -118,7 +122,7 @@ impl Answers {
 
     fn remove(&mut self, token: u64) -> Option<Box<Answer>> {
         let answer = self.given.remove(&token)?;
-        self.by_stamp.remove(&answer.session.stamp_in);
+        self.by_stamp.remove(&upper(answer.session.stamp_in));
         self.by_age.remove(&(answer.given_at, token));
         Some(answer)
     }
@@ -177,11 +181,10 @@ impl Engine {
         now: Nanos,
         outlet: &mut dyn Outlet,
     ) -> Option<()> {
-        let (cookie, message) = U64::read_from_prefix(body).ok()?;
+        let (cookie, message) = U64::read_from_prefix(U32::read_from_suffix(body).ok()?.0).ok()?;
         if let Some(answer) = self.answers.given.get_mut(&token) {
-            answer.is_repeated = true;
             answer.is_direct |= answer.theirs.home() == from;
-            self.batch.reply(from, &answer.welcome);
+            self.welcome(from, token);
             return Some(());
         }
         if self.answers.is_crowded(now) {
@@ -211,24 +214,51 @@ impl Engine {
         }
         self.calls = self.calls.max(theirs.order.get());
         let max_packet = outlet.max_payload(from.ip()).clamp(MIN_PAYLOAD, MAX_PAYLOAD);
-        let ours = self.credentials.token();
+        let is_free = |&ours: &u64| !self.answers.by_stamp.contains_key(&upper(stamp(ours, token)));
+        let ours = std::iter::repeat_with(|| self.credentials.token()).find(is_free)?;
         let message = handshake.write(&self.terms(ours, 0, 0, max_packet))?;
-        let welcome =
-            self.credentials.sign(Kind::Welcome, token, &[&self.name.to_le_bytes(), &message]);
-        self.batch.reply(from, &welcome);
         let answer = Answer {
             session: Session::new(from, name(theirs.home()), (ours, token), handshake.finish()),
             is_direct: theirs.home() == from,
             theirs,
             max_packet,
-            welcome,
+            message,
+            doubted_at: None,
             given_at: now,
-            is_repeated: false,
             sweeps: 0,
         };
         self.answers.insert(token, answer);
+        self.welcome(from, token);
         self.answers.sweep_at = self.answers.sweep_at.min(now.saturating_add(self.timeout / 4));
         Some(())
+    }
+
+    /// Sends the answer to the call with this `token`.
+    fn welcome(&mut self, to: Locator, token: u64) {
+        let Some(answer) = self.answers.given.get(&token) else { return };
+        let postmark = self.credentials.postmark(token, to).to_le_bytes();
+        let body = [&self.name.to_le_bytes(), &answer.message[..], &postmark];
+        self.batch.reply(to, &self.credentials.sign(Kind::Welcome, token, &body));
+    }
+
+    /// The answered session whose packets may carry `stamp`, and whether one `from` there counts.
+    pub(super) fn answered(
+        &mut self,
+        stamp: u64,
+        from: Locator,
+        now: Nanos,
+    ) -> Option<(&mut Session, bool)> {
+        let token = *self.answers.by_stamp.get(&upper(stamp))?;
+        let answer = self.answers.given.get_mut(&token)?;
+        let postmark = u64::from(self.credentials.postmark(token, from));
+        let is_postmarked = stamp == answer.session.stamp_in ^ postmark;
+        let is_sure = if answer.is_direct { answer.theirs.home() == from } else { is_postmarked };
+        // A NAT may have changed its port since, or the `Hello` from home was forged. A caller at
+        // a surer address gets time to be heard first.
+        let counts = is_sure
+            || (is_postmarked || !answer.is_direct)
+                && now >= *answer.doubted_at.get_or_insert(now) + GRACE.min(self.timeout / 4);
+        Some((&mut answer.session, counts))
     }
 
     /// Whether a genuine call is to be answered.
@@ -273,7 +303,7 @@ impl Engine {
         now: Nanos,
         events: &mut impl Events,
     ) -> Option<Link> {
-        let token = *self.answers.by_stamp.get(&stamp)?;
+        let token = *self.answers.by_stamp.get(&upper(stamp))?;
         let incarnation = self.answers.given[&token].theirs.from_incarnation.get();
         if let Some(other) = self.table.established_at(from) {
             self.ask_if_alive(other, now);
@@ -289,14 +319,12 @@ impl Engine {
             self.stats.dropped_for_room += 1;
             return None;
         };
-        let Answer { mut session, theirs, max_packet, given_at, is_repeated, .. } =
+        let Answer { mut session, theirs, max_packet, given_at, .. } =
             *self.answers.remove(token)?;
-        session.to = from;
+        (session.to, session.stamp_in) = (from, stamp);
         let connection = &mut self.table[link];
         (connection.max_packet, connection.measured) = (max_packet, true);
-        if !is_repeated {
-            connection.flight.round_trip.sample(now.saturating_sub(given_at));
-        }
+        connection.flight.round_trip.begin(now.saturating_sub(given_at));
         self.establish(link, session, &theirs, now);
         self.announce(link, events);
         Some(link)

@@ -41,6 +41,9 @@ impl Engine {
             return;
         }
         let awaited = events.awaited(&mut |link| self.ping_if_quiet(link, now));
+        // Turns that come round no sooner than keep-alives would only wake the peers more often.
+        let takes_turns =
+            (is_polled || awaited == Awaited::Anyone) && (links as Nanos) < keep_alive / period;
         let mut keep_alives = KEEP_ALIVES + links / 16;
         quiet.retain(|&(heard_at, link)| {
             let connection = &self.table[link];
@@ -53,8 +56,7 @@ impl Engine {
         });
         // Asking everyone would cost too much, so they take turns.
         let longest_quiet = quiet.iter().min_by_key(|&&(heard_at, _)| heard_at);
-        if let Some(&(_, link)) = longest_quiet.filter(|_| is_polled || awaited == Awaited::Anyone)
-        {
+        if let Some(&(_, link)) = longest_quiet.filter(|_| takes_turns) {
             self.ping_if_quiet(link, now);
         }
     }

@@ -24,6 +24,8 @@ const MISSED_BYTES: usize = 10 << 10;
 #[derive(Clone, Copy, Debug)]
 pub struct Goodbye {
     to: Locator,
+    /// What the peer's packets carry.
+    stamp_in: u64,
     packet: [u8; size_of::<Envelope>() + size_of::<u32>()],
 }
 
@@ -36,7 +38,7 @@ impl Goodbye {
         let (envelope, ack) = (session.envelope(Kind::Goodbye, 0), reassembly.next().0);
         let mut packet = [envelope.as_bytes(), &ack.to_le_bytes()].concat();
         session.seal(&mut packet);
-        Some(Self { to: session.to, packet: packet.try_into().ok()? })
+        Some(Self { to: session.to, stamp_in: session.stamp_in, packet: packet.try_into().ok()? })
     }
 }
 
@@ -125,16 +127,27 @@ impl Engine {
         links.all(|connection| connection.send_queue.is_drained() && connection.flight.is_drained())
     }
 
+    /// A peer whose link has ended says goodbye too, so it needs no second one. It cannot be checked,
+    /// but a forgery takes away only that spare.
+    pub(super) fn on_late_goodbye(&mut self, from: Locator, stamp: u64) {
+        self.goodbyes.retain(|ours| (ours.to, ours.stamp_in) != (from, stamp));
+    }
+
     /// What to [`say`](Self::say) when the endpoint closes. Nobody will be there to make up for a
-    /// lost goodbye, so each peer gets two in all.
+    /// loss, so each peer is told twice in all. A `Close` with nothing ahead of it counts as once.
     pub fn goodbyes(&mut self) -> Vec<Goodbye> {
-        let live = self.table.iter_mut().filter(|(_, connection)| connection.is_established());
-        let live: Vec<_> = live.filter_map(|(_, connection)| Goodbye::of(connection)).collect();
-        live.iter().chain(&self.goodbyes).chain(&live).copied().collect()
+        let (mut first, mut second) = (Vec::new(), Vec::new());
+        for (_, connection) in self.table.iter_mut().filter(|(_, it)| it.is_established()) {
+            let goodbye = Goodbye::of(connection);
+            let is_told = !connection.flight.is_empty() && connection.flight.is_drained();
+            first.extend(goodbye.filter(|_| !is_told));
+            second.extend(goodbye);
+        }
+        first.iter().chain(&self.goodbyes).chain(&second).copied().collect()
     }
 
     /// Adds a goodbye to the batch.
-    pub fn say(&mut self, Goodbye { to, packet }: Goodbye) {
+    pub fn say(&mut self, Goodbye { to, packet, .. }: Goodbye) {
         self.batch.reply(to, &packet);
     }
 }

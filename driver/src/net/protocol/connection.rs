@@ -53,8 +53,8 @@ pub struct Owed {
     /// An acknowledgement by this time, unless other packets carry it.
     pub ack_at: Nanos,
     /// Unacknowledged packets, and their bytes.
-    pub packets: usize,
-    pub bytes: usize,
+    pub packets: u32,
+    pub bytes: u32,
 }
 
 impl Owed {
@@ -112,8 +112,6 @@ pub struct Connection {
     pub hellos: u8,
     /// When the first ping left that the peer has not answered.
     pub pinged_at: Nanos,
-    /// Until when the user wants it called, whatever the timeout.
-    pub calls_until: Nanos,
     pub doubt: Doubt,
 
     /// Its place in the table's lists.
@@ -155,7 +153,6 @@ impl Connection {
             called_at: now,
             hellos: 0,
             pinged_at: NEVER,
-            calls_until: 0,
             doubt: Doubt::None,
             timer: NEVER,
             ready: false,

@@ -68,6 +68,12 @@ impl Credentials {
         first_word(hmac::sign(&self.own, [token, period].as_bytes()).as_ref())
     }
 
+    /// What a caller must put in its stamp to show that it was answered at the address `from`.
+    pub fn postmark(&self, token: u64, from: Locator) -> u32 {
+        let signed = [token.as_bytes(), &from.to_bytes()].concat();
+        first_word(hmac::sign(&self.own, &signed).as_ref()) as u32
+    }
+
     /// A whole packet, with its signature and checksum.
     pub fn sign(&self, kind: Kind, token: u64, body: &[&[u8]]) -> Vec<u8> {
         let mut packet =

@@ -5,7 +5,7 @@
 
 use rustix::io::Errno;
 use zerocopy::FromBytes;
-use zerocopy::little_endian::U64;
+use zerocopy::little_endian::{U32, U64};
 
 use super::connection::{Connection, Doubt, News, Phase};
 use super::credentials::{Handshake, name};
@@ -19,7 +19,7 @@ use crate::{Address, Locator, OsError};
 
 /// Refusals that anybody could have forged end a call only when they have gone on for this long,
 /// or for a quarter of the timeout, with no `Welcome` among them.
-const GRACE: Nanos = 1_000_000 * MICROSECOND;
+pub const GRACE: Nanos = 1_000_000 * MICROSECOND;
 
 /// Whether two incarnations can be the same endpoint's. Zero stands for any.
 pub fn agree(one: u16, other: u16) -> bool {
@@ -32,8 +32,11 @@ pub struct Call {
     /// A Lamport clock: it is later than every call that this endpoint had answered. So two
     /// endpoints never both answer the other's call.
     pub order: u64,
+    /// Until when the user wants the peer called, whatever the timeout.
+    pub until: Nanos,
     /// The handshake and its first message, once that has been written.
     begun: Option<(Handshake, Vec<u8>)>,
+    begun_at: Nanos,
     cookie: u64,
     /// The cookie came in the name of the address that is called.
     is_cookie_sure: bool,
@@ -69,8 +72,12 @@ impl Engine {
     }
 
     fn call(&mut self, peer: Address, now: Nanos) -> Result<Link, Cause> {
+        if self.table.calling() == 0 {
+            self.liveness.crowd = 0;
+        }
         let link = (self.table.insert(peer, self.credentials.token(), now))
             .ok_or(Cause::Os(OsError::new("open another link", Errno::NOBUFS)))?;
+        self.liveness.crowd = self.liveness.crowd.max(self.table.calling());
         let connection = &mut self.table[link];
         let order = self.calls.saturating_add(1);
         connection.call = Some(Box::new(Call { order, ..Call::default() }));
@@ -118,12 +125,13 @@ impl Engine {
         }
         let Some(call) = &mut connection.call else { return };
         if call.begun.is_none() {
-            call.is_for_anybody = peer.incarnation() == 0;
+            (call.is_for_anybody, call.begun_at) = (peer.incarnation() == 0, now);
             let mut handshake = self.credentials.handshake(token, true);
             call.begun = handshake.write(&terms).map(|message| (handshake, message));
         }
         if let Some((_, message)) = &call.begun {
-            let body = [&call.cookie.to_le_bytes(), &message[..]];
+            // The zeros make it as long as a `Welcome`.
+            let body = [&call.cookie.to_le_bytes(), &message[..], &[0; size_of::<U32>()]];
             self.batch.reply(peer.locator(), &self.credentials.sign(Kind::Hello, token, &body));
         }
     }
@@ -157,7 +165,10 @@ impl Engine {
         events: &mut impl Events,
     ) {
         let Some(link) = self.call_with(token, from) else { return };
-        let Some((is_named, message)) = self.signed_by(from, packet) else {
+        let signed = self.signed_by(from, packet);
+        let Some((is_named, Ok((message, postmark)))) =
+            signed.map(|(is_named, body)| (is_named, U32::read_from_suffix(body)))
+        else {
             return self.stats.dropped_corrupt += 1;
         };
         let connection = &mut self.table[link];
@@ -168,6 +179,7 @@ impl Engine {
             return;
         }
         let theirs = call.begun.as_mut().and_then(|(handshake, _)| handshake.read(message));
+        let begun_at = call.begun_at;
         let Some((theirs, (handshake, _))) = theirs.and_then(|it| Some((it, call.begun.take()?)))
         else {
             return self.stats.dropped_corrupt += 1;
@@ -178,11 +190,10 @@ impl Engine {
         if !agree(connection.peer.incarnation(), theirs.from_incarnation.get()) {
             return self.end(link, Cause::Refused);
         }
-        if connection.hellos == 1 {
-            connection.flight.round_trip.sample(now.saturating_sub(connection.called_at));
-        }
+        connection.flight.round_trip.begin(now.saturating_sub(begun_at));
         let tokens = (token, theirs.token.get());
-        let session = Session::new(from, name(theirs.home()), tokens, handshake.finish());
+        let mut session = Session::new(from, name(theirs.home()), tokens, handshake.finish());
+        session.stamp_out ^= u64::from(postmark.get());
         self.establish(link, session, &theirs, now);
         let connection = &mut self.table[link];
         let limit = connection.max_body();

@@ -16,6 +16,14 @@ const KEEP_ALIVE: Nanos = 20_000_000 * MICROSECOND;
 /// A host must say for this long that a port is closed, before a link that was up believes it.
 const REFUSALS: Nanos = 700_000 * MICROSECOND;
 
+/// How long the first `Hello` of a lone call waits for an answer.
+const FIRST_HELLO: Nanos = 5000 * MICROSECOND;
+
+/// Timers that are this late show that this side has not been running. They wait for up to so many
+/// polls while packets come in.
+const LATE: Nanos = 1000 * MICROSECOND;
+const CATCHING_UP: u8 = 32;
+
 /// The most timers that one poll serves.
 const TIMERS_AT_ONCE: usize = 256;
 
@@ -28,6 +36,8 @@ pub struct Liveness {
     retry: Nanos,
     pub census: Nanos,
     pub keep_alive: Nanos,
+    /// The most calls that have been open at once, since there was none.
+    pub crowd: u32,
 }
 
 impl Liveness {
@@ -37,6 +47,7 @@ impl Liveness {
             retry: (timeout / 64).clamp(100 * MICROSECOND, 250_000 * MICROSECOND),
             census: (timeout / 8).clamp(1000 * MICROSECOND, CENSUS),
             keep_alive: timeout.saturating_mul(2).min(KEEP_ALIVE),
+            crowd: 0,
         }
     }
 
@@ -44,9 +55,9 @@ impl Liveness {
     /// of our packets is as good as dead too.
     #[inline]
     fn death(self, connection: &Connection) -> Nanos {
-        let Connection { flight, heard_at, pinged_at, calls_until, .. } = connection;
-        if connection.is_greeting() {
-            return heard_at.saturating_add(self.timeout).max(*calls_until);
+        let Connection { flight, heard_at, pinged_at, call, .. } = connection;
+        if let Some(call) = call {
+            return heard_at.saturating_add(self.timeout).max(call.until);
         }
         let silent_since = match *pinged_at {
             NEVER => NEVER,
@@ -61,6 +72,14 @@ impl Liveness {
         late.saturating_sub(self.timeout / 16)
     }
 
+    /// How long to wait after so many `Hello`s. Whoever calls many peers at once is likely to be one
+    /// of many who do. Then callees are slow to answer, and repeats would only add to their work.
+    fn hello_wait(self, hellos: u8) -> Nanos {
+        let first = FIRST_HELLO * Nanos::from(self.crowd.max(1));
+        let longest = (2 * first).clamp(self.retry, 4 * self.retry);
+        (first << (hellos.clamp(1, 16) - 1)).min(longest)
+    }
+
     /// When to send the next `Hello` or ping.
     #[inline]
     fn call(self, connection: &Connection) -> Nanos {
@@ -68,8 +87,7 @@ impl Liveness {
         if owed.hello || owed.ping {
             NEVER
         } else if connection.is_greeting() {
-            // A busy callee is slow to answer, and a repeat would only add to its work.
-            called_at + self.retry
+            called_at + self.hello_wait(connection.hellos)
         } else if connection.asked {
             called_at + flight.round_trip.timeout(6, self.retry)
         } else if *pinged_at != NEVER {
@@ -110,9 +128,18 @@ impl Engine {
 
     /// Has a link that is coming up call until `deadline`, if the timeout would end it sooner.
     pub fn keep_calling(&mut self, link: Link, deadline: Nanos) {
-        if let Some(connection) = self.table.get(link) {
-            connection.calls_until = connection.calls_until.max(deadline);
+        if let Some(call) = self.table.get(link).and_then(|it| it.call.as_mut()) {
+            call.until = call.until.max(deadline);
         }
+    }
+
+    /// Whether to put off the timers, as the answers that they wait for may lie unread in the device.
+    #[inline]
+    pub(super) fn is_catching_up(&mut self, now: Nanos, has_input: bool) -> bool {
+        let is_behind = has_input && now.saturating_sub(LATE) > self.table.first_timer();
+        let waits = is_behind && self.catching_up < CATCHING_UP;
+        self.catching_up = if waits { self.catching_up + 1 } else { 0 };
+        waits
     }
 
     /// Serves the timers that have gone off.

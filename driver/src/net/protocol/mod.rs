@@ -87,6 +87,8 @@ pub struct Engine {
     receive_pool: PacketPool,
     goodbyes: VecDeque<Goodbye>,
     polls: u64,
+    /// How many polls in a row have put off the timers.
+    catching_up: u8,
     credentials: Credentials,
     answers: Answers,
     /// What handshakes call this endpoint's address, and this life of it.
@@ -124,6 +126,7 @@ impl Engine {
             receive_pool: PacketPool::default(),
             goodbyes: VecDeque::new(),
             polls: 0,
+            catching_up: 0,
             name: credentials::name(address.locator()),
             life: credentials.token(),
             credentials,
@@ -136,9 +139,11 @@ impl Engine {
 
     /// Counts a poll, serves timers and reports what is new. Tells whether anything was.
     #[inline]
-    pub fn poll(&mut self, now: Nanos, events: &mut impl Events) -> bool {
+    pub fn poll(&mut self, now: Nanos, has_input: bool, events: &mut impl Events) -> bool {
         self.polls += 1;
-        self.expire(now);
+        if !self.is_catching_up(now, has_input) {
+            self.expire(now);
+        }
         if now >= self.answers.sweep_at {
             self.answers.sweep(now, self.timeout);
         }

@@ -18,11 +18,13 @@ impl Engine {
     #[cold]
     pub(super) fn reset(&mut self, from: Locator, envelope: &Envelope, len: usize, now: Nanos) {
         self.stats.dropped_foreign += 1;
-        if len < Reset::PACKET || envelope.prefix.is(Kind::Goodbye) {
+        let stamp = envelope.prefix.token.get();
+        if envelope.prefix.is(Kind::Goodbye) {
+            return self.on_late_goodbye(from, stamp);
+        } else if len < Reset::PACKET {
             return;
         }
         let reset = Reset { quote: envelope.quote(), name: self.name.into() };
-        let stamp = envelope.prefix.token.get();
         self.batch.reply(from, &self.credentials.sign(Kind::Reset, stamp, &[reset.as_bytes()]));
         // A link to our former life was in the way of our call, and is about to end.
         let held_up = |known: &Connection| known.is_greeting() && known.hellos < EARLY_HELLOS;

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use super::pieces::Pieces;
 use super::pool::PacketPool;
 use super::records::Reader;
+use super::round_trip::RoundTrip;
 use super::sequence::Sequence;
 use super::sinks::Sinks;
 use super::wire::{Body, Piece, SPAN};
@@ -85,7 +86,7 @@ impl Reassembly {
         &mut self,
         link: Link,
         (sequence, body, last): (Sequence, Body<'_>, bool),
-        pool: &mut PacketPool,
+        (pool, path): (&mut PacketPool, &RoundTrip),
         events: &mut impl Events,
     ) -> Result<Fate, Violation> {
         let index = match sequence.since(self.next) {
@@ -103,7 +104,7 @@ impl Reassembly {
             Body::Ack(_) => return Err(Violation),
         };
         if index > 0 {
-            return Ok(self.keep(index, step, pool));
+            return Ok(self.keep(index, step, pool, path));
         }
         let mut fate = self.take_turn(link, &step, events)?;
         while fate != Fate::Closed && self.early.pop_front().is_some() {
@@ -137,9 +138,16 @@ impl Reassembly {
     }
 
     #[cold]
-    fn keep(&mut self, index: usize, step: Step<&[u8]>, pool: &mut PacketPool) -> Fate {
+    fn keep(
+        &mut self,
+        index: usize,
+        step: Step<&[u8]>,
+        pool: &mut PacketPool,
+        path: &RoundTrip,
+    ) -> Fate {
+        let is_full = if path.may_be_long() { pool.is_full() } else { pool.is_exhausted() };
         let step = match step {
-            Step::Read(_) if pool.is_full() => return Fate::NoRoom,
+            Step::Read(_) if is_full => return Fate::NoRoom,
             Step::Read(bytes) => {
                 let mut buffer = pool.take(bytes.len());
                 buffer.extend_from_slice(bytes);

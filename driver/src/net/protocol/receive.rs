@@ -15,8 +15,8 @@ use crate::net::copies::Copies;
 use crate::{Address, Loan, Locator, View};
 
 /// An acknowledgement waits for no more packets than this, nor bytes.
-const ACK_PACKETS: usize = 32;
-const ACK_BYTES: usize = 128 << 10;
+const ACK_PACKETS: u32 = 32;
+const ACK_BYTES: u32 = 128 << 10;
 
 /// A packet that came when no handler was at hand.
 #[derive(Clone, Copy, Debug)]
@@ -162,7 +162,7 @@ impl Engine {
         events: &mut impl Events,
     ) {
         let stamp = envelope.prefix.token.get();
-        let Some((session, is_its_source)) = self.answers.session(stamp, from) else {
+        let Some((session, is_its_source)) = self.answered(stamp, from, now) else {
             return self.reset(from, &envelope, bytes.len(), now);
         };
         // Before opening, which would use up the number of the packet that this one copies.
@@ -282,7 +282,7 @@ impl Engine {
         now: Nanos,
         events: &mut impl Events,
     ) -> Result<Fate, Violation> {
-        let Connection { reassembly, owed, echo, received_at, .. } = &mut self.table[link];
+        let Connection { reassembly, owed, echo, received_at, flight, .. } = &mut self.table[link];
         let serial = Sequence(status.serial.get());
         if serial.is_after(*echo) {
             *echo = serial;
@@ -290,16 +290,18 @@ impl Engine {
         if prefix.flags & flag::URGENT != 0 {
             owed.ack_at = 0;
         }
-        owed.bytes += match body {
+        let len = match body {
             Body::Ack(_) => return Ok(Fate::Delivered),
             Body::Messages(bytes) | Body::Bulk(_, bytes) => bytes.len(),
             Body::Close => 0,
         };
-        owed.packets += 1;
+        owed.bytes = owed.bytes.saturating_add(len as u32);
+        owed.packets = owed.packets.saturating_add(1);
         self.credit.note(std::mem::replace(received_at, now), now);
         let had_gaps = reassembly.has_gaps();
         let packet = (Sequence(status.sequence.get()), body, prefix.flags & flag::LAST != 0);
-        let fate = reassembly.accept(link, packet, &mut self.receive_pool, events)?;
+        let room = (&mut self.receive_pool, &flight.round_trip);
+        let fate = reassembly.accept(link, packet, room, events)?;
         self.stats.dropped_duplicate += u64::from(fate == Fate::Duplicate);
         self.stats.dropped_for_room += u64::from(fate == Fate::NoRoom);
         let routine = fate == Fate::Delivered && !had_gaps;

@@ -2,16 +2,13 @@
 
 use super::{ACK_DELAY, MICROSECOND, Nanos};
 
-/// The timeout until the round trip has been measured.
-const FIRST_TIMEOUT: Nanos = 1000 * MICROSECOND;
-
 /// The least allowance for jitter: about what it takes to wake a sleeping peer.
 const MIN_JITTER: Nanos = 50 * MICROSECOND;
 
 /// A path is long from this round trip on: it leaves the data centre.
 pub const LONG_PATH: Nanos = 1000 * MICROSECOND;
 
-/// Estimates as in RFC 6298. All are zero before the first sample.
+/// Estimates as in RFC 6298. Before the first sample all are zero but `latest`.
 #[derive(Debug, Default)]
 pub struct RoundTrip {
     pub smoothed: Nanos,
@@ -34,6 +31,23 @@ impl RoundTrip {
         self.latest = time;
     }
 
+    /// Takes in the time of the handshake. That is only a bound: it may include repeats, an outage,
+    /// or a peer that was busy with other calls.
+    pub fn begin(&mut self, time: Nanos) {
+        self.latest = time;
+    }
+
+    /// The least round trip, or the bound if there has been no sample.
+    #[inline]
+    fn best_known(&self) -> Nanos {
+        if self.smoothed == 0 { self.latest } else { self.least }
+    }
+
+    /// Like [`is_long`](Self::is_long), for a side that may never have had a sample.
+    pub fn may_be_long(&self) -> bool {
+        self.best_known() >= LONG_PATH
+    }
+
     #[inline]
     pub fn is_long(&self) -> bool {
         self.least >= LONG_PATH
@@ -44,12 +58,14 @@ impl RoundTrip {
     #[inline]
     pub fn timeout(&self, misses: u8, ceiling: Nanos) -> Nanos {
         let first = match self.smoothed {
-            0 => FIRST_TIMEOUT,
+            0 => 2 * self.latest + MIN_JITTER + ACK_DELAY,
             smoothed => {
                 smoothed + (4 * self.variation).max(MIN_JITTER).max(smoothed / 4) + ACK_DELAY
             }
         };
-        first.saturating_mul(1 << (misses.min(40) / 2)).min(ceiling.max(2 * self.least))
+        // A long path needs more, but a stray sample must leave room for many tries.
+        let ceiling = (2 * self.best_known()).clamp(ceiling, ceiling.saturating_mul(4));
+        first.saturating_mul(1 << (misses.min(40) / 2)).min(ceiling)
     }
 }
 

@@ -67,7 +67,7 @@ pub struct Session {
 }
 
 /// The sender's token is in it because one call may have been answered twice.
-fn stamp(receiver: u64, sender: u64) -> u64 {
+pub fn stamp(receiver: u64, sender: u64) -> u64 {
     receiver ^ sender.rotate_left(1)
 }
 

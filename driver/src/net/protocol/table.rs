@@ -22,6 +22,8 @@ pub struct Table {
     by_socket: BTreeSet<(Locator, u32)>,
     /// Established links, by the stamp on their peer's packets.
     by_stamp: BTreeMap<u64, Link>,
+    /// How many links are calling.
+    calling: u32,
     timers: BTreeSet<(Nanos, u32)>,
     /// The first of `timers`, or earlier.
     first_timer: Nanos,
@@ -38,11 +40,18 @@ impl Table {
         }
         let number = self.links.insert(Box::new(Connection::new(peer, token, now))) as u32;
         self.by_socket.insert((peer.locator(), number));
+        self.calling += 1;
         Some(Link(number))
     }
 
+    pub fn calling(&self) -> u32 {
+        self.calling
+    }
+
+    /// Moves a link on from `Calling`, to which none returns.
     pub fn set_phase(&mut self, link: Link, phase: Phase) {
         let connection = &mut self.links[link.0 as usize];
+        self.calling -= u32::from(connection.is_greeting());
         connection.phase = phase;
         if phase == Phase::Up {
             self.by_stamp.insert(connection.session.stamp_in, link);

@@ -35,9 +35,10 @@ const LOSSY_WINDOW: f32 = 2.0;
 /// With no queue in sight, the window grows by this share of itself in each round trip.
 const FREE_GROWTH: f32 = 1.0 / 32.0;
 
-/// Behind a queue it grows by this many packets, times its fourth root. If many small windows grew
-/// as TCP's do, most packets would be lost; TCP escapes that only by its timeouts of 200 ms.
-const QUEUED_GROWTH: f32 = 0.04;
+/// Behind a queue it grows by this many packets, times its square root up to 2. If many small windows
+/// grew as TCP's do, most packets would be lost; TCP escapes that only by its timeouts of 200 ms. If they
+/// grew more slowly, unequal ones would stay so for long.
+const QUEUED_GROWTH: f32 = 0.1;
 
 /// On a long path that holds only under this window.
 const CROWDED_WINDOW: f32 = 8.0;
@@ -119,15 +120,20 @@ impl Congestion {
     fn grow(&mut self, count: usize, sent_at: Nanos, path: &RoundTrip) {
         let is_queued = excess(path) > 0;
         let growth = if self.is_starting {
-            // As in HyStart++ (RFC 9406), which loses fewer packets in the last round trip.
-            if is_queued { 0.25 } else { 1.0 }
+            match (is_queued, path.is_long()) {
+                (false, _) => 1.0,
+                // As in HyStart++ (RFC 9406), which loses fewer packets in the last round trip.
+                (true, true) => 0.25,
+                // Senders that start together stay closer to one another.
+                (true, false) => 0.1,
+            }
         } else if !is_queued && !path.is_long() {
             self.window.recip().clamp(FREE_GROWTH, 1.0).min(self.window / 4.0)
         } else if sent_at < self.cut_at {
             0.0
         } else if is_queued && (self.window < CROWDED_WINDOW || !path.is_long()) {
             let whole = self.window.max(1.0);
-            QUEUED_GROWTH * whole.sqrt().sqrt() / whole
+            QUEUED_GROWTH * whole.sqrt().min(2.0) / whole
         } else {
             self.cubic.growth(self.window, count, path.smoothed)
         };
