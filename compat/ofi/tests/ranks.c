@@ -1,6 +1,7 @@
 /* An MPI program for any number of ranks and any MPI library.
  *
  *   ranks            Every pair exchanges every size; then probes, a collective and synchronous sends.
+ *   ranks brief      The same with one size for each path, for a machine that is emulated.
  *   ranks threads    The same from several threads at once, each on a communicator of its own.
  *   ranks kill       The last rank is killed while the others wait for it.
  *   ranks outlive    The last rank is killed while the others only poll, for three seconds. */
@@ -19,7 +20,7 @@
   }
 
 enum { THREADS = 3, MOST = 150000 };
-static int rank, size;
+static int rank, size, is_brief;
 
 static void exchange(MPI_Comm world, int distance, int count, int *out, int *in) {
   int to = (rank + distance) % size, from = (rank + size - distance) % size, found;
@@ -47,7 +48,8 @@ static void *work(void *communicator) {
   MPI_Comm world = *(MPI_Comm *)communicator;
   int *out = malloc(MOST * sizeof *out), *in = malloc(MOST * sizeof *in), sum;
   for (int distance = 0; distance < size; distance++)
-    for (size_t i = 0; i < sizeof counts / sizeof *counts; i++) exchange(world, distance, counts[i], out, in);
+    for (size_t i = 0; i < sizeof counts / sizeof *counts; i++)
+      if (!is_brief || i % 3 == 1) exchange(world, distance, counts[i], out, in);
   MPI_Allreduce(&rank, &sum, 1, MPI_INT, MPI_SUM, world);
   CHECK(sum == size * (size - 1) / 2);
   free(out);
@@ -58,6 +60,7 @@ static void *work(void *communicator) {
 int main(int argc, char **argv) {
   const char *mode = argc > 1 ? argv[1] : "";
   int threads = strcmp(mode, "threads") ? 1 : THREADS, level;
+  is_brief = !strcmp(mode, "brief");
   MPI_Init_thread(&argc, &argv, threads > 1 ? MPI_THREAD_MULTIPLE : MPI_THREAD_FUNNELED, &level);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   MPI_Comm_size(MPI_COMM_WORLD, &size);
