@@ -10,14 +10,15 @@ use tagwire_os::SharedFile;
 use super::{Bus, Register};
 use crate::{Dma, Error, Loan};
 
-/// A bus with one emulated device on it.
+/// A bus with one emulated device on it. That is boxed, since a bus passes by value through the
+/// steps of opening, on a stack that may be of 32 KiB.
 #[derive(Debug)]
-pub struct Emulated<D>(D);
+pub struct Emulated<D>(Box<D>);
 
 impl<D: Device> Emulated<D> {
     /// Plugs `device` in.
     pub fn new(device: D) -> Self {
-        Self(device)
+        Self(Box::new(device))
     }
 }
 
