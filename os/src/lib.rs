@@ -71,8 +71,11 @@ pub fn likely(condition: bool) -> bool {
 /// of state, or in a call that has lent borrowed bytes and cannot take them back yet.
 #[inline]
 pub fn contain(code: impl FnOnce()) {
-    // Dropping what was thrown could panic again.
-    std::mem::forget(std::panic::catch_unwind(std::panic::AssertUnwindSafe(code)));
+    use std::panic::{AssertUnwindSafe, catch_unwind};
+    if let Err(thrown) = catch_unwind(AssertUnwindSafe(code)) {
+        // Dropping what was thrown could panic again, and so on.
+        std::mem::forget(catch_unwind(AssertUnwindSafe(|| drop(thrown))));
+    }
 }
 
 /// Runs a block as the process exits, after the program's own handlers and destructors.
