@@ -3,6 +3,7 @@
 #include "common.h"
 
 #include <pthread.h>
+#include <sys/param.h>
 #include <sys/wait.h>
 
 static struct rdma_event_channel *channel;
@@ -36,7 +37,7 @@ static void *release(void *nothing) {
 static void on_a_small_stack(void *(*body)(void *), void *argument) {
     pthread_attr_t small;
     pthread_t thread;
-    CHECK(pthread_attr_init(&small) == 0 && pthread_attr_setstacksize(&small, 32 << 10) == 0);
+    CHECK(pthread_attr_init(&small) == 0 && pthread_attr_setstacksize(&small, MAX(32 << 10, PTHREAD_STACK_MIN)) == 0);
     CHECK(pthread_create(&thread, &small, body, argument) == 0 && pthread_join(thread, NULL) == 0);
 }
 

@@ -4,6 +4,7 @@
 
 #include <malloc.h>
 #include <signal.h>
+#include <sys/param.h>
 #include <sys/wait.h>
 #include <time.h>
 
@@ -170,7 +171,7 @@ int main(int count, char **arguments) {
     pthread_t thread;
     EXPECT(count, 2);
     host = arguments[1];
-    EXPECT(pthread_attr_init(&small) || pthread_attr_setstacksize(&small, 32 << 10), 0);
+    EXPECT(pthread_attr_init(&small) || pthread_attr_setstacksize(&small, MAX(32 << 10, PTHREAD_STACK_MIN)), 0);
     EXPECT(pthread_create(&thread, &small, live_once, NULL) || pthread_join(thread, NULL), 0);
     a_request_lasts_for_its_callers_time();
     open_nic();
