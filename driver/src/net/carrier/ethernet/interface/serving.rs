@@ -22,6 +22,11 @@ impl Interface {
         self.nic.info().driver
     }
 
+    /// Whether the NIC can take a datagram, and a request for its address.
+    pub fn has_room(&mut self) -> bool {
+        matches!(self.nic.tx_room(0, 2), Ok(2))
+    }
+
     /// Whether a client of this interface is at `locator`.
     pub fn is_client(&self, locator: Locator) -> bool {
         locator.ip() == self.routes.own.ip() && self.clients.slot_of(locator.port()).is_some()

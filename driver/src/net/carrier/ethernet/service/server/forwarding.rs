@@ -140,7 +140,11 @@ impl Forwarder {
         }
         interface.send(port, &mut self.lent, &[]);
         inlet.consumer.release(memory);
-        turn
+        match turn {
+            // It waits for its own kernel socket, and the others need not.
+            Ok(Turn::Blocked) if interface.has_room() => Ok(Turn::Idle),
+            turn => turn,
+        }
     }
 
     /// Answers a doorbell.
