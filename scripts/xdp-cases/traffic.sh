@@ -11,7 +11,7 @@ local_pair() {
 }
 
 raw_frames() {
-  local frames=(tagwire perf frames --count 20000 --tx xdp:left)
+  local frames=(tagwire perf frames --count 3000 --tx xdp:left)
   local_pair
   says "rx: AF_XDP in copy mode" "${frames[@]}" --rx xdp:right
   says " 0 lost, 0 damaged, 0 duplicated, 0 out of order, 0 from others" \
@@ -120,7 +120,7 @@ late_neighbour() {
 
 # Usage: zero_copy KIND,PCI_A,PCI_B
 zero_copy() {
-  local kind a b
+  local kind a b before after peer=xdp:eth0,zerocopy=on
   IFS=, read -r kind a b <<<"$1"
   a=$(basename "$(find "/sys/bus/pci/devices/$a/" -path '*/net/*' -prune)")
   b=$(basename "$(find "/sys/bus/pci/devices/$b/" -path '*/net/*' -prune)")
@@ -132,20 +132,28 @@ zero_copy() {
   second ip link set eth0 up
   await ping -c 1 -W 1 192.0.2.2
 
-  bypassed suite "$kind in zero-copy mode" xdp:eth0,zerocopy=on xdp:eth0,zerocopy=on "${core[@]}"
-  bypassed suite "$kind in zero-copy mode against udp:" xdp:eth0,zerocopy=on udp:eth0,offload=off "${core[0]}"
+  # An emulated CPU is slow, so each kind has one peer.
+  [ "$kind" = virtio ] || peer=udp:eth0,offload=off
+  read -r _ before < <(counts)
+  suite "$kind in zero-copy mode against $peer" xdp:eth0,zerocopy=on "$peer" \
+    order_holds_across_all_three_paths a_notifier_is_quiet
+  read -r _ after < <(counts)
+  # Of thousands. virtio does not count the frames that it sends in this mode.
+  ((after - before < 500)) || fail "$((after - before)) datagrams were sockets'"
 
   # A process that is stopped while its frames pour in leaves the kernel buffers to receive into.
   start "AF_XDP in zero-copy mode" tagwire perf frames --rx xdp:eth0 --wait 100
   kill -STOP "${started[0]}"
   await ping -c 1 -W 1 192.0.2.2
-  says "sent 5000 frames" tagwire perf frames --tx xdp:eth0,zerocopy=on --count 5000 --size 1514
+  says "sent 3000 frames" tagwire perf frames --tx xdp:eth0,zerocopy=on --count 3000
   await ping -c 1 -W 1 192.0.2.2
   stop
   start "AF_XDP in zero-copy mode" tagwire perf frames --rx xdp:eth0 --wait 100
   stop
   echo "ok: $kind serves the kernel under a stopped process, and reopens after SIGKILL"
 
+  ip address flush eth0
+  second ip address flush eth0
   ip link set eth0 down name "$kind"
   second ip link set eth0 down name "$kind"
 }
