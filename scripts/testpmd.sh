@@ -5,6 +5,8 @@ need_packages dpdk-dev librte-mempool-ring23 librte-net-vhost23 librte-net-virti
 
 scratch=$(mktemp -d)
 testpmd_pids=()
+# A command that runs it, such as one that enters a namespace.
+launcher=()
 trap 'stop_testpmd; rm -rf "$scratch"' EXIT
 
 # start_testpmd NAME CORE EAL-OPTION... -- OPTION...
@@ -13,8 +15,8 @@ start_testpmd() {
   local name=$1 core=$2
   shift 2
   # A limit of its own, in case this script is killed outright.
-  RUNTIME_DIRECTORY=$scratch timeout -k 2 120 stdbuf -oL dpdk-testpmd --no-pci --no-huge -m 512 \
-    --no-shconf --no-telemetry --file-prefix "$name" --lcores "0@$core,1@$core" "$@" \
+  RUNTIME_DIRECTORY=$scratch timeout -k 2 120 "${launcher[@]}" stdbuf -oL dpdk-testpmd --no-pci \
+    --no-huge -m 512 --no-shconf --no-telemetry --file-prefix "$name" --lcores "0@$core,1@$core" "$@" \
     --total-num-mbufs 16384 --stats-period 1 >"$scratch/$name.log" 2>&1 &
   testpmd_pids+=($!)
   await_log "$name" 'Port statistics'
