@@ -42,10 +42,10 @@ pub fn follow_if_started_to() -> Result<bool, Error> {
     follow(endpoint, peer).map(|()| true)
 }
 
-/// Opens an endpoint, tells `announce` its address, and follows the first leader that comes.
-pub fn listen(announce: impl FnOnce(Address)) -> Result<(), Error> {
+/// Opens an endpoint, shows it to `announce`, and follows the first leader that comes.
+pub fn listen(announce: impl FnOnce(&Endpoint)) -> Result<(), Error> {
     let endpoint = Endpoint::open()?;
-    announce(endpoint.address());
+    announce(&endpoint);
     let peer = endpoint.recv(CONTROL, &mut [])?.peer;
     follow(endpoint, peer)
 }

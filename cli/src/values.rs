@@ -9,6 +9,7 @@ pub const DEVICE_HELP: &str = "\
 Devices:
   emu                    The emulated NIC between this host's processes
   udp:IP, udp:INTERFACE  A kernel socket, between any two machines
+  xdp:INTERFACE          Any NIC through AF_XDP, while the kernel keeps it
   vfio:BDF, uio:BDF      A PCI NIC, as in vfio:03:00.0,ip=192.0.2.1/24
   auto                   A free NIC that `tagwire bind` set aside, or else emu
   emu-eth                An emulated virtio-net

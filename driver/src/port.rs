@@ -108,10 +108,15 @@ impl Port {
         Ok(Self { fabric, network, descriptors, trim_timer, is_trim_timer_set: false })
     }
 
-    /// The device that opens `port` on the very NIC, or kernel address, that this port is on.
+    /// The very NIC, or kernel address, that this port is on, with what was chosen in opening it.
+    pub fn device(&self) -> DeviceSpec {
+        self.network.as_deref().map(Network::device).unwrap_or_default()
+    }
+
+    /// The device that opens `port` there.
     #[doc(hidden)]
     pub fn device_with_port(&self, port: u16) -> DeviceSpec {
-        let mut device = self.network.as_deref().map(Network::device).unwrap_or_default();
+        let mut device = self.device();
         device.options.set_default("port", port);
         device
     }

@@ -57,6 +57,8 @@ names_and_options() {
   local open=(sh -c 'exec carrier-checks "$1" 192.0.2.2:9' -)
   says "192.0.2.1/24 1500 4 yes, as xdp:eth0" one_line tagwire devices
   says '"device": "xdp:eth0"' tagwire devices --json
+  start "on xdp:eth0,ip=192.0.2.2/24,zerocopy=off" env TAGWIRE_DEVICE=xdp:eth0 tagwire perf --listen
+  stop
   says "no network device" "${open[@]}" auto
   says refused "${open[@]}" " XDP: Eth0 , ZeroCopy = Off"
   says "of this host: eth0" "${open[@]}" xdp:lo

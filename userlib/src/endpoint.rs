@@ -78,6 +78,12 @@ impl Endpoint {
         self.shared.address
     }
 
+    /// The name of the device that it is on, with what was chosen in opening it: the NIC that `auto`
+    /// took, say, or whether `xdp:` is zero-copy.
+    pub fn device(&self) -> String {
+        self.shared.with(|engine| engine.port.device().to_string())
+    }
+
     /// Connects to an endpoint, which may be this one, and waits until that is done.
     ///
     /// The other side need not make any call. It learns of this side from [`Status::peer`], or

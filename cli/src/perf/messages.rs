@@ -1,7 +1,7 @@
 //! Latency, rate and bandwidth by size, between two processes.
 
 use indicatif::{ProgressBar, ProgressStyle};
-use tagwire::{Address, MAX_ACTIVE_PAYLOAD, MAX_ATOMIC};
+use tagwire::{Address, Endpoint, MAX_ACTIVE_PAYLOAD, MAX_ATOMIC};
 use tagwire_benches::{Leader, Loop, Placement};
 use tagwire_driver::DeviceSpec;
 
@@ -114,11 +114,21 @@ impl Arguments {
     }
 }
 
+/// The figures of `xdp:` depend on the mode that its driver gave.
+fn tell_mode(endpoint: &Endpoint) {
+    let device = endpoint.device();
+    if device.starts_with("xdp:") {
+        remark(format_args!("on {device}"));
+    }
+}
+
 pub fn run(suite: &Suite, arguments: Arguments) -> Outcome {
     if tagwire_benches::follow_if_started_to()? {
         return Ok(());
     } else if arguments.listen {
-        return Ok(tagwire_benches::listen(|address| {
+        return Ok(tagwire_benches::listen(|endpoint| {
+            let address = endpoint.address();
+            tell_mode(endpoint);
             // A shell would take the brackets for a pattern.
             let quote = if address.is_ipv6() { "'" } else { "" };
             remark(format_args!(
@@ -130,6 +140,7 @@ pub fn run(suite: &Suite, arguments: Arguments) -> Outcome {
     }
     let sizes = arguments.sizes(suite)?;
     let mut leader = Leader::start(&arguments.placement())?;
+    tell_mode(leader.endpoint());
     let mut report = Report::new(suite.groups.iter().map(|group| group.0), arguments.json);
 
     // It draws only on a terminal, and only between batches.

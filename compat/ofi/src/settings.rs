@@ -9,8 +9,8 @@ use crate::libfabric;
 const VARIABLES: [(&str, &str); 10] = [
     (
         "DEVICE",
-        "The device: emu, auto, udp:IP, udp:INTERFACE, vfio:BDF, uio:BDF, emu-eth or \
-         vhost-user:PATH, with options after commas (default: emu, which reaches only this host)",
+        "The device: emu, auto, udp:IP, udp:INTERFACE, xdp:INTERFACE, vfio:BDF, uio:BDF, emu-eth \
+         or vhost-user:PATH, with options after commas (default: emu, which reaches only this host)",
     ),
     ("LOCAL", "Whether peers on this host are reached through emu on any device (default: on)"),
     ("JOB", "A name that peers must share (default: none)"),

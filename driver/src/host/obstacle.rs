@@ -176,7 +176,7 @@ impl Obstacle {
         match self {
             Self::NoSuchDevice => "pick a NIC from `tagwire devices`".into(),
             Self::UnknownModel { .. } => {
-                "leave it to the kernel and use the device udp:INTERFACE".into()
+                "leave it to the kernel and use the device xdp:INTERFACE or udp:INTERFACE".into()
             }
             Self::NoIommu { in_firmware } => {
                 let firmware = "turn on VT-d or AMD-Vi in the firmware (or give the virtual \

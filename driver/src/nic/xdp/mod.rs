@@ -31,6 +31,13 @@ use interface::{LARGEST_MTU, take_ether_type};
 use program::Traffic;
 use rings::{CHUNK, Rx, Tx};
 
+const ZERO_COPY: &str = "AF_XDP in zero-copy mode";
+
+/// Which mode an `xdp:` NIC got.
+pub(crate) fn is_zero_copy(nic: &Nic) -> bool {
+    nic.info().driver == ZERO_COPY
+}
+
 /// Opens an interface for raw frames.
 pub(crate) fn open_for_frames(name: &str, options: &mut Options) -> Result<Nic, Error> {
     let interface = KernelInterface::find(name)?;
@@ -203,7 +210,7 @@ impl Driver for Xdp {
     #[inline]
     fn info(&self) -> NicInfo {
         let driver = match self.mode {
-            Mode::ZeroCopy => "AF_XDP in zero-copy mode",
+            Mode::ZeroCopy => ZERO_COPY,
             Mode::Copy => "AF_XDP in copy mode",
             Mode::Generic => "AF_XDP in generic copy mode",
         };

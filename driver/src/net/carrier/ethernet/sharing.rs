@@ -123,8 +123,7 @@ impl Lease {
         let capture = prepare(&mut spec.options)?;
         let mut interface = Interface::open(spec.clone(), capture)?;
         let local = bind(&mut interface)?;
-        // An emulated NIC that chose its own address goes by that from now on.
-        spec.options.set_default("ip", interface.address());
+        interface.note_choices(&mut spec.options);
         let (name, options) = (shared_identity(&spec), spec.options.clone());
         // The lock is large, and its copies would be on the stack while the NIC opens.
         let interface = out_of_line(|| Arc::new(BiasedLock::new(interface)));

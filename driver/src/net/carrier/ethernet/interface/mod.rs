@@ -24,6 +24,7 @@ use crate::net::carrier::Ecn;
 use crate::net::carrier::capture::Capture;
 use crate::net::carrier::headers::{least_mtu, overhead};
 use crate::net::carrier::hints::Fate;
+use crate::xdp::is_zero_copy;
 use crate::{DeviceKind, DeviceSpec, Error, Locator, Options};
 use kernel::Kernel;
 use send::Held;
@@ -161,6 +162,14 @@ impl Interface {
 
     pub fn address(&self) -> InterfaceAddress {
         self.routes.own
+    }
+
+    /// Adds to the options that it was opened with what it chose for itself.
+    pub fn note_choices(&self, options: &mut Options) {
+        options.set_default("ip", self.routes.own);
+        if self.kernel.is_some() {
+            options.set_default("zerocopy", if is_zero_copy(&self.nic) { "on" } else { "off" });
+        }
     }
 
     pub fn unbind(&mut self, port: u16) {
