@@ -7,7 +7,6 @@ use rustix::io::Errno;
 use rustix::net::netdevice::index_to_name_inlined;
 
 use super::Netlink;
-use crate::udp::outcome;
 use crate::{Attempt, OsError};
 
 const ETHTOOL_GCHANNELS: u32 = 0x3c;
@@ -30,14 +29,11 @@ impl Netlink {
     pub fn is_running(&self, interface: u32) -> Result<bool, Errno> {
         let mut request = self.request(interface)?;
         // SAFETY: this reads the request's name, and writes its flags.
-        match outcome(
-            unsafe { libc::ioctl(self.raw(), libc::SIOCGIFFLAGS as _, &mut request) }.into(),
-        ) {
-            // SAFETY: every bit pattern is a value of the flags, and they were just written.
-            Ok(_) => Ok(i32::from(unsafe { request.ifr_ifru.ifru_flags }) & libc::IFF_RUNNING != 0),
-            // It was renamed this very moment.
-            Err(_) => Ok(false),
-        }
+        let failure = unsafe { libc::ioctl(self.raw(), libc::SIOCGIFFLAGS as _, &mut request) };
+        // SAFETY: the flags are initialised, and every bit pattern is a value of them.
+        let flags = i32::from(unsafe { request.ifr_ifru.ifru_flags });
+        // It fails if the interface was renamed this very moment.
+        Ok(failure == 0 && flags & libc::IFF_RUNNING != 0)
     }
 
     /// How many receive queues an interface uses. A driver that does not tell has one.
