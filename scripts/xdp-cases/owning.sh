@@ -53,24 +53,27 @@ privileges() {
   says "192.0.2.2:9 refused" with "$all" 4096 carrier-checks "$small" 192.0.2.2:9
 }
 
+try() {
+  carrier-checks "$1" 192.0.2.2:9
+}
+
 names_and_options() {
-  local open=(sh -c 'exec carrier-checks "$1" 192.0.2.2:9' -)
   says "192.0.2.1/24 1500 4 yes, as xdp:eth0" one_line tagwire devices
   says '"device": "xdp:eth0"' tagwire devices --json
   start "on xdp:eth0,ip=192.0.2.2/24,zerocopy=off" env TAGWIRE_DEVICE=xdp:eth0 tagwire perf --listen
   stop
-  says "no network device" "${open[@]}" auto
-  says refused "${open[@]}" " XDP: Eth0 , ZeroCopy = Off"
-  says "of this host: eth0" "${open[@]}" xdp:lo
-  says "no zero-copy mode" "${open[@]}" xdp:eth0,zerocopy=on
-  says "an address of eth0: 192.0.2.1/24" "${open[@]}" xdp:eth0,ip=192.0.2.9/24
-  says "at most 1500" "${open[@]}" xdp:eth0,mtu=9000
-  says "ethtool -L" "${open[@]}" xdp:eth0,queues=2
-  says "kernel's routes" "${open[@]}" xdp:eth0,gateway=192.0.2.2
-  says "VLAN interface" "${open[@]}" xdp:eth0,vlan=7
+  says "no network device" try auto
+  says refused try " XDP: Eth0 , ZeroCopy = Off"
+  says "of this host: eth0" try xdp:lo
+  says "no zero-copy mode" try xdp:eth0,zerocopy=on
+  says "an address of eth0: 192.0.2.1/24" try xdp:eth0,ip=192.0.2.9/24
+  says "at most 1500" try xdp:eth0,mtu=9000
+  says "ethtool -L" try xdp:eth0,queues=2
+  says "kernel's routes" try xdp:eth0,gateway=192.0.2.2
+  says "VLAN interface" try xdp:eth0,vlan=7
   says "that the kernel needs" tagwire perf frames --rx xdp:eth0,ethertype=0x0800
   ip link add name idle type veth
-  says "it has no IP address" "${open[@]}" xdp:idle
+  says "it has no IP address" try xdp:idle
   says "ip link set idle up" tagwire doctor idle
   ip link delete idle
   ! has_program || fail "a refusal left a program"

@@ -1,5 +1,6 @@
 # shellcheck shell=bash
 # The cases of which packets reach whom.
+# shellcheck disable=SC2154 # helpers.sh sets them.
 
 echoed="echoed up to 1472 bytes"
 
@@ -42,8 +43,9 @@ every_queue() {
   stop
 }
 
+# Usage: kernel_works PORT
 kernel_works() {
-  local port=${1:-8}
+  local port=$1
   says " 0% packet loss" ping -c 1 -W 20 -s 4000 192.0.2.2
   echo_on udp:eth0,offload=off "$port"
   says "$echoed" carrier-checks udp:eth0,offload=off "192.0.2.2:$port"
@@ -52,7 +54,7 @@ kernel_works() {
 kernel_keeps_the_rest() {
   echo_on xdp:eth0 7
   ip neighbour flush all
-  kernel_works
+  kernel_works 8
   start Listening sh -c 'echo over TCP | nc -lvnN 7'
   says "over TCP" nc -dn 192.0.2.2 7
   says "192.0.2.2:9 refused" carrier-checks xdp:eth0 192.0.2.2:9
@@ -72,7 +74,7 @@ kernel_keeps_the_rest() {
 
   start "copy mode" tagwire perf frames --rx xdp:eth0 --wait 100
   ip neighbour flush all
-  kernel_works
+  kernel_works 8
   stop
 }
 
