@@ -3,7 +3,7 @@
 
 served() {
   local service connector folder
-  start "serving xdp:eth0,ip=192.0.2.2/24 (AF_XDP in copy mode)" tagwire serve xdp:eth0 --user 0 --user 65534
+  start "serving xdp:eth0,ip=192.0.2.2/24,zerocopy=off (AF_XDP in copy mode)" tagwire serve xdp:eth0 --user 0 --user 65534
   service=$!
   says "yes, through \`tagwire serve\`, as xdp:eth0" second tagwire devices
   says "does not admit this user" second setpriv --reuid 65533 "/proc/self/fd/3" doctor xdp:eth0 3<"$(command -v tagwire)"
