@@ -226,6 +226,13 @@ impl Endpoint {
         self.shared.with(|engine| engine.stats())
     }
 
+    /// The longest read or write that nothing later can overtake, even without a fence.
+    #[doc(hidden)]
+    pub fn ordered_limit(&self) -> usize {
+        // A write's label takes a word of the packet.
+        self.eager_limit().saturating_sub(8).min(crate::engine::transport::SHORT_READ)
+    }
+
     /// How many operations wait for their turn to be sent to `peer`.
     #[doc(hidden)]
     pub fn backlog(&self, peer: Peer) -> usize {

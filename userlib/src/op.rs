@@ -129,6 +129,25 @@ impl<'a> Op<'a> {
         Self::any_atomic(to, atomic, operands, Some(results.into()))
     }
 
+    /// Like [`fetch_atomic`](Self::fetch_atomic), with the results spread over several buffers.
+    #[doc(hidden)]
+    pub fn fetch_atomic_vectored(
+        to: Remote,
+        atomic: Atomic,
+        operands: &[u8],
+        first: Buffer,
+        more: impl Iterator<Item = Buffer>,
+    ) -> Self {
+        let mut op =
+            more.fold(Self::access(Kind::Read, header::ATOMIC, to, first), Self::followed_by);
+        op.operation.kind = Kind::Atomic;
+        match Vector::new(atomic, operands.len(), Some(op.operation.len)) {
+            Ok(vector) => op.operation.set_atomic(vector, operands),
+            Err(error) => return op.refused(error),
+        }
+        op
+    }
+
     #[inline(always)]
     fn any_atomic(to: Remote, atomic: Atomic, operands: &[u8], results: Option<Buffer>) -> Self {
         let vector = Vector::new(atomic, operands.len(), results.as_ref().map(|it| it.0.len()));
@@ -149,7 +168,7 @@ impl<'a> Op<'a> {
     }
 
     /// Holds back what is sent to `peer` later, until the accesses before it are complete.
-    /// It completes then too.
+    /// It completes then too. A [`synchronous`](Self::synchronous) one waits for sends as well.
     pub fn fence(peer: Peer) -> Self {
         Self::new(Kind::Fence, peer, Packet::default(), Loan::default())
     }

@@ -50,6 +50,12 @@ impl Record<'_> {
         self.operation.options.is_none() && matches!(self.kind(), Kind::Send | Kind::Receive)
     }
 
+    /// Whether it was given any memory, as an atomic is only if it fetches.
+    #[inline]
+    pub fn has_buffer(&self) -> bool {
+        self.operation.buffer.len() > 0 || !self.operation.segments().is_empty()
+    }
+
     /// Whether it has an [`error`](Self::error).
     #[inline]
     pub fn has_failed(&self) -> bool {

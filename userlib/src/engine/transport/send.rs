@@ -242,6 +242,9 @@ impl Transport {
                     return Ok(false);
                 }
                 Kind::Fence if accesses > 0 => return Ok(false),
+                Kind::Fence if operation.awaits_ack && self.has_sends_before(operation) => {
+                    return Ok(false);
+                }
                 Kind::Fence => false,
                 Kind::Send => self.send_operation(port, link, id, flags & flow::ANNOUNCE == 0)?,
                 _ if flags & flow::HOLD_REQUESTS != 0 => return Ok(false),
@@ -254,6 +257,15 @@ impl Transport {
         }
         self.peers.on(link).backlog.pop_front();
         Ok(true)
+    }
+
+    /// Whether sends of a fence's group have left for its peer, and are not complete.
+    #[cold]
+    fn has_sends_before(&self, fence: &Operation) -> bool {
+        self.done.operations.iter().any(|(_, it)| {
+            (it.kind, it.peer.life, it.group) == (Kind::Send, fence.peer.life, fence.group)
+                && matches!(it.stage, Stage::Sent | Stage::Moving)
+        })
     }
 
     /// Sends an operation's first packet, and tells whether it has to be answered.
