@@ -46,8 +46,9 @@ pub extern "C" fn open(
         if attr.r#type == 0 {
             attr.r#type = if domain.av_type == 0 { FI_AV_TABLE } else { domain.av_type };
         }
-        let vector =
-            AddressVector { table: Arc::new(Table::new()), domain: Arc::clone(&domain.state) };
+        let context_bits = u32::try_from(attr.rx_ctx_bits).ok().filter(|&bits| bits <= 32);
+        let table = Table::with_contexts(context_bits.ok_or(INVALID)?);
+        let vector = AddressVector { table: Arc::new(table), domain: Arc::clone(&domain.state) };
         domain.add_table(&vector.table);
         Object::open(out, context, vector, |fid| fid_av { fid, ops: &OPS })
     })
@@ -87,13 +88,6 @@ impl AddressVector {
     }
 }
 
-/// # Safety
-/// `name` is null, or a socket address.
-unsafe fn format_at(name: *const u8) -> Result<Format> {
-    // SAFETY: every socket address starts with two bytes of family.
-    Format::of(unsafe { raw::array(name.cast(), 1) }?[0])
-}
-
 unsafe extern "C" fn insert(
     vector: &This,
     names: *const u8,
@@ -106,7 +100,7 @@ unsafe extern "C" fn insert(
     vector.count(|| unsafe {
         let format = vector.domain.format;
         // An array of the other family has another length, so it must not be read.
-        if count > 0 && format_at(names).is_ok_and(|given| given != format) {
+        if count > 0 && Format::at(names).is_ok_and(|given| given != format) {
             return Err(
                 INVALID.aloud("one of an address and its domain is IPv4, and the other IPv6")
             );
@@ -173,8 +167,8 @@ unsafe extern "C" fn straddr(
 ) -> *const u8 {
     let status = errno::status(|| {
         // SAFETY: the program passes an address that is as long as its family says.
-        let name = unsafe { raw::array(name, format_at(name)?.size()) }?;
-        let (text, len) = (Name::from_raw(name)?.to_text(), len.ok_or(INVALID)?);
+        let name = unsafe { Name::read(name) }?;
+        let (text, len) = (name.to_text(), len.ok_or(INVALID)?);
         // SAFETY: as in `lookup`.
         raw::fill_text(unsafe { raw::room(buffer, *len) }.unwrap_or_default(), &text);
         *len = text.len() + 1;

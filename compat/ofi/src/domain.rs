@@ -19,7 +19,7 @@ use crate::info::offer::Attributes;
 use crate::label::Label;
 use crate::mr::Exposure;
 use crate::name::{Format, Name};
-use crate::numbers::Numbers;
+use crate::numbers::{Numbers, Span};
 use crate::object::{AnyObject, Object, Opened, class};
 use crate::table::Table;
 use crate::{av, counter, cq, endpoint, libfabric, mr, settings};
@@ -34,13 +34,15 @@ pub struct Domain {
     pub api_version: u32,
     pub av_type: c_int,
     pub mr_mode: c_int,
+    /// The longest read or write that keeps its order with no fence.
+    pub ordered_limit: usize,
     /// Whether the program or the user chose the port.
     pub has_fixed_port: bool,
     numbers: Mutex<Numbers>,
     /// Those of its address vectors.
     tables: Mutex<Vec<Weak<Table>>>,
     pub exposure: Mutex<Exposure>,
-    event_queue: Mutex<Option<Arc<EventQueue>>>,
+    pub event_queue: Mutex<Option<Arc<EventQueue>>>,
     _fabric: Arc<Fabric>,
 }
 
@@ -50,6 +52,10 @@ static OPS: fi_ops_domain = fi_ops_domain {
     av_open: av::open as Call,
     cq_open: cq::open as Call,
     endpoint: endpoint::open as Call,
+    scalable_ep: endpoint::contexts::open_scalable as Call,
+    stx_ctx: endpoint::contexts::open_shared_transmit as Call,
+    srx_ctx: endpoint::contexts::open_shared_receive as Call,
+    query_atomic: endpoint::atomic::query as Call,
     cntr_open: counter::open as Call,
     ..fi_ops_domain::UNSUPPORTED
 };
@@ -62,24 +68,22 @@ pub extern "C" fn open(
 ) -> c_int {
     errno::status(|| {
         let info = info.ok_or(INVALID)?;
-        let device =
-            info.device().map_err(|_| INVALID.because("the domain's name is no device"))?;
-        let device = device.or_else(settings::chosen_device).unwrap_or_default();
+        let device = settings::device_for(info)?;
+        let Attributes { addr_format, ep, domain: attr, .. } = Info::attributes(Some(info));
         let source = info.source()?.unwrap_or(Name::ANY);
+        // That port is a passive endpoint's.
+        let source = if ep.r#type == FI_EP_MSG { source.without_port() } else { source };
         let device_port = device.options.clone().take_port().ok().flatten();
         let port = device_port.unwrap_or(source.address.port());
         let name = match device_port {
             None if port != 0 => format!("{device},port={port}"),
             _ => device.to_string(),
         };
-        let tagwire = settings::config()
-            .and_then(|config| tagwire::Endpoint::open_with(&config.device(name)))
-            .map_err(|error| Errno(libc::ENODEV).aloud(error))?;
+        let tagwire = settings::open(name)?;
         if !source.accepts(tagwire.address()) {
             let reason = format_args!("{device} is not at {}", source.address.socket_addr());
             return Err(Errno(libc::EADDRNOTAVAIL).aloud(reason));
         }
-        let Attributes { addr_format, domain: attr, .. } = Info::attributes(Some(info));
         if tagwire.address().is_ipv6() && addr_format == FI_SOCKADDR_IN {
             return Err(
                 INVALID.aloud(format_args!("{device} has IPv6, and FI_SOCKADDR_IN is IPv4"))
@@ -87,6 +91,7 @@ pub extern "C" fn open(
         }
         let domain = Domain {
             format: Format::ipv6_if(tagwire.address().is_ipv6() || addr_format == FI_SOCKADDR_IN6),
+            ordered_limit: tagwire.ordered_limit(),
             tagwire,
             idleness: Idleness::default(),
             faults: Faults::default(),
@@ -127,18 +132,18 @@ impl Domain {
         }
     }
 
-    /// A new endpoint's number, and the group of its operations.
-    pub fn open_endpoint(&self) -> errno::Result<(u16, NonZeroU8)> {
+    /// A new endpoint's first number, and the group of its operations.
+    pub fn open_endpoint(&self, span: Span) -> errno::Result<(u16, NonZeroU8)> {
         let mut numbers = lock(&self.numbers);
-        let opened = numbers.open(self.has_fixed_port).ok_or(Errno(libc::ENOSPC))?;
+        let opened = numbers.open(span, self.has_fixed_port).ok_or(Errno(libc::ENOSPC))?;
         self.admit(&numbers);
         Ok(opened)
     }
 
     /// Refuses the messages that wait for an endpoint, and those that come later.
-    pub fn close_endpoint(&self, number: u16) {
+    pub fn close_endpoint(&self, group: NonZeroU8) {
         let mut numbers = lock(&self.numbers);
-        numbers.close(number);
+        numbers.close(group);
         self.admit(&numbers);
         // The program may end without closing the domain, and without running exit handlers.
         if numbers.is_empty() && self.tagwire.deliver().is_err() {

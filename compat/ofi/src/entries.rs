@@ -28,6 +28,8 @@ pub fn words(record: &Record<'_>) -> Words {
         Kind::MultiReceive => return [context, FI_MULTI_RECV, 0, 0, 0, 0],
         Kind::Read => (FI_RMA | FI_READ, 0),
         Kind::Write => (FI_RMA | FI_WRITE, 0),
+        // Only one that fetches has a buffer.
+        Kind::Atomic => (FI_ATOMIC | if record.has_buffer() { FI_READ } else { FI_WRITE }, 0),
         _ => (FI_RMA | FI_REMOTE_WRITE | has_data, 0),
     };
     [context, flags, status.len as u64, buffer as u64, status.data.unwrap_or(0), status.tag.low]

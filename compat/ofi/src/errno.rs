@@ -19,6 +19,8 @@ pub const BAD_FLAGS: Errno = Errno(FI_EBADFLAGS);
 pub const BAD_STATE: Errno = Errno(FI_EOPBADSTATE);
 pub const INVALID: Errno = Errno(libc::EINVAL);
 pub const NO_DATA: Errno = Errno(libc::ENODATA);
+pub const NOT_CONNECTED: Errno = Errno(libc::ENOTCONN);
+pub const NOT_OFFERED: Errno = Errno(libc::EOPNOTSUPP);
 pub const NO_MEMORY: Errno = Errno(libc::ENOMEM);
 pub const TOO_SMALL: Errno = Errno(FI_ETOOSMALL);
 pub const UNSUPPORTED: Errno = Errno(libc::ENOSYS);
@@ -72,7 +74,7 @@ impl From<Error> for Errno {
             Error::Limit { .. } => libc::EMSGSIZE,
             Error::UnknownKey => FI_ENOKEY,
             Error::OutOfRange | Error::AccessDenied => libc::EACCES,
-            Error::Invalid(_) => libc::EINVAL,
+            Error::Invalid(_) | Error::Misaligned => libc::EINVAL,
             Error::Closed => libc::ESHUTDOWN,
             Error::Os(error) => error.errno().raw_os_error(),
             _ => libc::EIO,

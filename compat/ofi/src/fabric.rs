@@ -10,8 +10,9 @@ use crate::counter::Counter;
 use crate::cq::CompletionQueue;
 use crate::eq::EventQueue;
 use crate::errno::{self, AGAIN, INVALID, NO_DATA};
+use crate::info::refusal;
 use crate::object::{AnyObject, Object, Opened, class};
-use crate::{domain, eq, provider, raw};
+use crate::{domain, eq, passive, provider, raw};
 
 pub struct Fabric;
 
@@ -19,6 +20,7 @@ class!(Fabric, fid_fabric, FI_CLASS_FABRIC);
 
 static OPS: fi_ops_fabric = fi_ops_fabric {
     domain: domain::open as Call,
+    passive_ep: passive::open as Call,
     eq_open: eq::open as Call,
     trywait: trywait as Call,
     ..fi_ops_fabric::UNSUPPORTED
@@ -33,6 +35,7 @@ pub unsafe extern "C" fn open(
         // SAFETY: it is null or a string.
         let name = unsafe { string(attr.name) };
         NO_DATA.unless(name.is_none_or(|name| name.eq_ignore_ascii_case(provider::NAME)))?;
+        refusal::note_use();
         let api_version = attr.api_version;
         Object::open(out, context, Fabric, |fid| fid_fabric { fid, ops: &OPS, api_version })
     })
@@ -48,7 +51,7 @@ unsafe extern "C" fn trywait(_: &Object<Fabric>, objects: *const AnyObject, coun
                 counter.check_process().and_then(|()| counter.waiting.arm())?
             } else {
                 let queue = object.get::<EventQueue>().ok_or(INVALID)?;
-                queue.check_process().map(|()| queue.is_empty())?
+                queue.check_process().map(|()| queue.prepare_to_sleep())?
             };
             AGAIN.unless(may_sleep)?;
         }

@@ -3,6 +3,8 @@
 //! They are zero for a tagged message between two first endpoints, which therefore matches what
 //! the Rust interface sends and receives with a plain `u64`.
 
+use std::num::NonZeroU8;
+
 use tagwire::{Match, Peer, Tag};
 
 /// The highest number of an endpoint.
@@ -39,10 +41,13 @@ impl Label {
         Tag { low, high: self.bits() }
     }
 
-    /// Messages with this label from `peer`, or with no peer from any source.
+    /// Messages with this label from `peer`, or with no peer from any source. The bits of `spread`
+    /// are ignored in their destination.
     #[inline(always)]
-    pub fn wanted(self, tag: u64, ignore: u64, peer: Option<Peer>) -> Match {
-        let masked = |high| Match::masked(self.tag(tag), Tag { low: !ignore, high });
+    pub fn wanted(self, tag: u64, ignore: u64, spread: u16, peer: Option<Peer>) -> Match {
+        let masked = |high: u32| {
+            Match::masked(self.tag(tag), Tag { low: !ignore, high: high & !u32::from(spread) })
+        };
         match peer {
             Some(peer) => masked(u32::MAX).from_peer(peer),
             None => masked(!SOURCE),
@@ -50,7 +55,11 @@ impl Label {
     }
 }
 
-/// The tag and mask of all that endpoint `number` sends.
-pub fn all_from(number: u16) -> (Tag, Tag) {
-    (Tag { low: 0, high: u32::from(number) << SOURCE_SHIFT }, Tag { low: 0, high: SOURCE })
+/// The tag and mask of all that endpoint `number` sends. The group only tells apart the contexts
+/// that share a number.
+pub fn all_from(number: u16, group: NonZeroU8) -> (Tag, Tag) {
+    (
+        Tag { low: group.get().into(), high: u32::from(number) << SOURCE_SHIFT },
+        Tag { low: 0, high: SOURCE },
+    )
 }

@@ -4,6 +4,9 @@
 //! |---|---|
 //! | Domain | `Endpoint` |
 //! | Endpoint | A number, carried in the tag's high bits and in region keys |
+//! | Scalable endpoint, shared receive context | A run of numbers |
+//! | Passive endpoint | An `Endpoint` of its own, with a `Listener` |
+//! | Connected endpoint | An endpoint with one address, and a `Connection` for its events |
 //! | Completion queue, counter | `Queue`, `Counter` |
 //! | Memory region | A `Region` for each endpoint of the domain |
 //! | Address vector | A table of `Peer`s, each connected when it is needed (`route`) |
@@ -34,6 +37,7 @@ mod mr;
 mod name;
 mod numbers;
 mod object;
+mod passive;
 mod provider;
 mod raw;
 mod route;

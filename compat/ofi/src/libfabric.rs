@@ -11,6 +11,7 @@ use std::sync::OnceLock;
 
 use crate::abi::*;
 use crate::errno::{NO_MEMORY, Result};
+use crate::info::Info;
 use crate::provider;
 
 type Provider = *const fi_provider;
@@ -21,6 +22,7 @@ struct Library {
     dupinfo: unsafe extern "C" fn(*const fi_info) -> *mut fi_info,
     freeinfo: unsafe extern "C" fn(*mut fi_info),
     strerror: unsafe extern "C" fn(c_int) -> Text,
+    tostr: unsafe extern "C" fn(*mut c_char, usize, *const u64, c_int) -> Text,
     param_define: unsafe extern "C" fn(Provider, Text, c_int, Text, ...) -> c_int,
     log_enabled: unsafe extern "C" fn(Provider, c_int, c_int) -> c_int,
     log: unsafe extern "C" fn(Provider, c_int, c_int, Text, c_int, Text, ...),
@@ -46,6 +48,7 @@ pub fn load() -> Option<()> {
             dupinfo: find(library, c"fi_dupinfo")?,
             freeinfo: find(library, c"fi_freeinfo")?,
             strerror: find(library, c"fi_strerror")?,
+            tostr: find(library, c"fi_tostr_r")?,
             param_define: find(library, c"fi_param_define")?,
             log_enabled: find(library, c"fi_log_enabled")?,
             log: find(library, c"fi_log")?,
@@ -90,6 +93,15 @@ pub fn strerror(code: c_int) -> *const c_char {
     unsafe { (library().strerror)(code) }
 }
 
+/// The names of the bits of a set of capabilities, flags or orders, as `kind` says.
+pub fn names_of(bits: u64, kind: c_int) -> String {
+    let mut room = [0u8; 1024];
+    // SAFETY: those three kinds take a word, and it writes no more than the room.
+    unsafe { (library().tostr)(room.as_mut_ptr().cast(), room.len() - 1, &bits, kind) };
+    let names = CStr::from_bytes_until_nul(&room).unwrap_or_default().to_string_lossy();
+    if names.is_empty() { format!("{bits:#x}") } else { names.into_owned() }
+}
+
 /// Has `fi_info -e` list `FI_TAGWIRE_<name>`.
 pub fn define_variable(name: &str, help: impl Display) {
     let (name, help, define) = (c_string(name), c_string(help), library().param_define);
@@ -114,7 +126,36 @@ pub fn log(level: c_int, message: impl Display) {
 /// A list of `fi_info`s that libfabric allocated.
 pub struct InfoList(*mut fi_info);
 
+// SAFETY: it owns plain memory, which only a mutable borrow changes.
+unsafe impl Send for InfoList {}
+// SAFETY: the same.
+unsafe impl Sync for InfoList {}
+
 impl InfoList {
+    /// A list of one copy.
+    pub fn copy_of(info: &Info) -> Result<Self> {
+        // SAFETY: an `Info` is a valid `fi_info`.
+        let copy = unsafe { (library().dupinfo)(ptr::from_ref(info).cast()) };
+        NO_MEMORY.unless(!copy.is_null()).map(|()| Self(copy))
+    }
+
+    /// A copy of the first, for a request with this handle from the caller with this name.
+    pub fn for_request(&self, handle: *mut fid, caller: &[u8]) -> Result<Self> {
+        // SAFETY: the lists are ours, and what an info points at came from `malloc`.
+        unsafe {
+            let copy = Self::copy_of(self.0.cast::<Info>().as_ref().ok_or(NO_MEMORY)?)?;
+            let info = &mut *copy.0;
+            libc::free(std::mem::replace(&mut info.dest_addr, allocated(caller)?));
+            (info.handle, info.dest_addrlen) = (handle, caller.len());
+            Ok(copy)
+        }
+    }
+
+    /// Where the first is, for C.
+    pub fn address(&self) -> usize {
+        self.0.expose_provenance()
+    }
+
     pub fn new() -> Self {
         Self(ptr::null_mut())
     }

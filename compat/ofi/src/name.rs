@@ -4,6 +4,7 @@
 //! number. So a plain IP address and port is
 //! a name too: that of the first endpoint of whichever domain has the port. So is that endpoint's
 //! full name if the program chose the port, as a server does that may be started again.
+#![allow(unsafe_code)]
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 
@@ -12,8 +13,9 @@ use tagwire_driver::host::is_link_local;
 use tagwire_driver::values;
 
 use crate::abi::{FI_SOCKADDR_IN, FI_SOCKADDR_IN6};
-use crate::errno::{INVALID, NO_DATA, Result};
+use crate::errno::{INVALID, NO_DATA, Result, TOO_SMALL};
 use crate::label::MAX_NUMBER;
+use crate::raw;
 
 const SCHEMES: [&str; 2] = ["fi_sockaddr_in://", "fi_sockaddr_in6://"];
 const FIXED_PORT: &str = "port=fixed";
@@ -37,6 +39,13 @@ impl Format {
             libc::AF_INET6 => Ok(Self::Ipv6),
             _ => Err(INVALID),
         }
+    }
+
+    /// # Safety
+    /// `name` is null, or a socket address.
+    pub unsafe fn at(name: *const u8) -> Result<Self> {
+        // SAFETY: every socket address starts with two bytes of family.
+        Self::of(unsafe { raw::array(name.cast(), 1) }?[0])
     }
 
     pub fn ipv6_if(is_ipv6: bool) -> Self {
@@ -76,6 +85,16 @@ impl Name {
         self.has_fixed_port || self.address.incarnation() == 0
     }
 
+    /// A plain IP address and port.
+    pub fn plain(ip: IpAddr, port: u16) -> Result<Self> {
+        Ok(Self { address: address_at(ip, port, 0)?, ..Self::ANY })
+    }
+
+    /// Any port of the same host.
+    pub fn without_port(self) -> Self {
+        Self::plain(self.address.socket_addr().ip(), 0).unwrap_or(Self::ANY)
+    }
+
     /// An IPv6 address is never cut to fit `format`.
     pub fn to_raw(self, format: Format) -> Vec<u8> {
         let [port, incarnation] =
@@ -101,6 +120,25 @@ impl Name {
         let number = self.number | if self.has_fixed_port { FIXED_PORT_BIT } else { 0 };
         let head = [(libc::AF_INET6 as u16).to_ne_bytes(), port, incarnation, number.to_be_bytes()];
         [head.as_flattened(), &ip.octets(), &[0; 4]].concat()
+    }
+
+    /// Gives it to C, as `fi_getname` does.
+    ///
+    /// # Safety
+    /// `buffer` is null or has room for `len` bytes.
+    pub unsafe fn write(self, format: Format, buffer: *mut u8, len: Option<&mut usize>) -> Result {
+        let name = self.to_raw(format);
+        let room = std::mem::replace(len.ok_or(INVALID)?, name.len());
+        // SAFETY: the caller promises this.
+        let copied = raw::fill(unsafe { raw::room(buffer, room) }.unwrap_or_default(), &name);
+        TOO_SMALL.unless(copied == name.len())
+    }
+
+    /// # Safety
+    /// `start` is null, or a socket address that is as long as its family says.
+    pub unsafe fn read(start: *const u8) -> Result<Self> {
+        // SAFETY: the caller promises this.
+        Self::from_raw(unsafe { raw::array(start, Format::at(start)?.size()) }?)
     }
 
     pub fn from_raw(raw: &[u8]) -> Result<Self> {
@@ -140,7 +178,7 @@ impl Name {
             Some(node) => (values::hosts(node).into_iter().flatten())
                 .min_by_key(|ip| Format::ipv6_if(ip.is_ipv6()) != preferred),
         };
-        Ok(Self { address: address_at(ip.ok_or(NO_DATA)?, port, 0)?, ..Self::ANY })
+        Self::plain(ip.ok_or(NO_DATA)?, port)
     }
 
     fn from_text(text: &str) -> Option<Self> {

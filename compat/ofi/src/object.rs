@@ -44,10 +44,18 @@ impl<T: Class> Object<T> {
         state: impl Into<Arc<T>>,
         head: impl FnOnce(fid) -> T::Head,
     ) -> Result {
-        let head = head(fid { fclass: T::CLASS, context, ops: T::ops() });
-        let object = Self { head, state: state.into(), epoch: fork::epoch() };
+        let object = Self::new(context, state, head);
         out.ok_or(INVALID)?.write(Box::into_raw(Box::new(object)));
         Ok(())
+    }
+
+    pub fn new(
+        context: *mut c_void,
+        state: impl Into<Arc<T>>,
+        head: impl FnOnce(fid) -> T::Head,
+    ) -> Self {
+        let head = head(fid { fclass: T::CLASS, context, ops: T::ops() });
+        Self { head, state: state.into(), epoch: fork::epoch() }
     }
 
     /// Fails in a forked child, which has none of its parent's connections.
@@ -95,6 +103,10 @@ impl AnyObject {
     /// Unless null, `object` stays open for as long as the result is used.
     pub unsafe fn new(object: *const fid) -> Self {
         Self(object)
+    }
+
+    pub fn is_null(self) -> bool {
+        self.0.is_null()
     }
 
     /// The object, if it is one of our `T`s.

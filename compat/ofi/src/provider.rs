@@ -29,7 +29,7 @@ static mut PROVIDER: fi_provider = fi_provider {
     name: c"tagwire".as_ptr(),
     getinfo: info::getinfo as Call,
     fabric: fabric::open as Call,
-    cleanup: ptr::null(),
+    cleanup: info::refusal::explain as Call,
 };
 
 pub fn get() -> *mut fi_provider {

@@ -97,6 +97,11 @@ impl Route {
         *state = State::default();
     }
 
+    /// The last connection, if there has been one.
+    pub fn last(&self) -> Option<Peer> {
+        lock(&self.state).peer
+    }
+
     /// The address of the last connection.
     pub fn address(&self) -> Address {
         Peer::from_bits(self.peer.each_ref().map(|word| word.load(Acquire))).address()

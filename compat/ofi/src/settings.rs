@@ -1,9 +1,11 @@
 //! Variables and devices.
 
-use tagwire::{Config, OpenError};
+use tagwire::{Config, Endpoint, OpenError};
 use tagwire_driver::host::{Host, is_link_local};
 use tagwire_driver::{DeviceKind, DeviceSpec};
 
+use crate::errno::{self, Errno, INVALID};
+use crate::info::Info;
 use crate::libfabric;
 
 const VARIABLES: [(&str, &str); 10] = [
@@ -31,6 +33,17 @@ pub fn define_variables() {
 
 pub fn config() -> Result<Config, OpenError> {
     Config::from_env_with_prefix("FI_")
+}
+
+pub fn open(device: String) -> errno::Result<Endpoint> {
+    let opened = config().and_then(|config| Endpoint::open_with(&config.device(device)));
+    opened.map_err(|error| Errno(libc::ENODEV).aloud(error))
+}
+
+/// The device that `info` names, or else the user's choice.
+pub fn device_for(info: &Info) -> errno::Result<DeviceSpec> {
+    let named = info.device().map_err(|_| INVALID.because("the domain's name is no device"))?;
+    Ok(named.or_else(chosen_device).unwrap_or_default())
 }
 
 /// The device that the user chose, if any. [`config`] reports a wrong name.

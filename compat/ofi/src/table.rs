@@ -9,6 +9,7 @@ use tagwire::Address;
 use tagwire_compat::lock;
 
 use crate::chunks::Chunks;
+use crate::info::offer::MAX_CONTEXTS;
 use crate::name::Name;
 use crate::route::Route;
 
@@ -57,12 +58,25 @@ pub struct Table {
     indices: Mutex<Indices>,
     /// By hash, where a sender was last found.
     hints: Box<[AtomicU32]>,
+    /// The top bits of an address that name a receive context.
+    context_bits: u32,
 }
 
 impl Table {
     pub fn new() -> Self {
+        Self::with_contexts(0)
+    }
+
+    pub fn with_contexts(context_bits: u32) -> Self {
         let hints = (0..1 << HINT_BITS).map(|_| AtomicU32::new(0)).collect();
-        Self { entries: Chunks::default(), indices: Mutex::default(), hints }
+        Self { entries: Chunks::default(), indices: Mutex::default(), hints, context_bits }
+    }
+
+    /// The index and the receive context that `fi_rx_addr` has made an address of.
+    pub fn split(&self, address: u64) -> Option<(u64, u16)> {
+        let context = address.checked_shr(u64::BITS - self.context_bits).unwrap_or(0);
+        let index = address & u64::MAX >> self.context_bits;
+        (context < MAX_CONTEXTS as u64).then_some((index, context as u16))
     }
 
     /// Gives `name`, whose address is not zero, the lowest free index.

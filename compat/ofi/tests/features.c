@@ -289,19 +289,19 @@ static void closing_with_operations_pending(void) {
 static void bad_arguments(void) {
   char bytes[16] = {0};
   size_t len = 4;
-  struct fid_ep *scalable;
+  struct fid_poll *set;
   fi_addr_t index;
   CHECK(fi_tsend(ep, bytes, 1, NULL, 99, 0, NULL) == -FI_EINVAL);
   CHECK(fi_trecv(ep, NULL, 1, NULL, peer, 0, 0, NULL) == -FI_EINVAL);
   CHECK(fi_tsendmsg(ep, NULL, 0) == -FI_EINVAL);
-  CHECK(fi_sendmsg(ep, &(struct fi_msg){.addr = peer}, FI_FENCE) == -FI_EBADFLAGS);
+  CHECK(fi_sendmsg(ep, &(struct fi_msg){.addr = peer}, FI_MULTICAST) == -FI_EBADFLAGS);
   CHECK(fi_trecvmsg(ep, &(struct fi_msg_tagged){.context = bytes}, FI_CLAIM) == -FI_EINVAL);
   void *too_long = calloc(1, info->tx_attr->inject_size + 1);
   CHECK(fi_inject(ep, too_long, info->tx_attr->inject_size + 1, peer) == -FI_EMSGSIZE);
   free(too_long);
   CHECK(fi_getname(&ep->fid, bytes, &len) == -FI_ETOOSMALL && len == 16);
   CHECK(fi_av_insert(av, memset(bytes, 0, 16), 1, &index, 0, NULL) == 0 && index == FI_ADDR_NOTAVAIL);
-  CHECK(fi_scalable_ep(domain, info, &scalable, NULL) == -FI_ENOSYS);
+  CHECK(fi_poll_open(domain, &(struct fi_poll_attr){0}, &set) == -FI_ENOSYS);
   CHECK(fi_close(&domain->fid) == -FI_EBUSY);
 }
 

@@ -62,6 +62,7 @@ mod tests {
     #[test]
     fn layouts_are_written_for_the_c_compiler() {
         let mut layouts = Layouts::of(&[
+            "rdma/fi_atomic.h",
             "rdma/fi_cm.h",
             "rdma/fi_collective.h",
             "rdma/fi_trigger.h",

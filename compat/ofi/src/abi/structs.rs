@@ -63,6 +63,17 @@ c_structs! {
         collective: &'static fi_ops_collective,
     }
 
+    struct fid_pep {
+        fid: fid,
+        ops: &'static fi_ops_ep,
+        cm: &'static fi_ops_cm,
+    }
+
+    struct fid_stx {
+        fid: fid,
+        ops: &'static fi_ops_ep,
+    }
+
     struct fi_provider {
         version: u32,
         fi_version: u32,
@@ -229,6 +240,21 @@ c_structs! {
         err_data_size: usize,
     }
 
+    struct fi_eq_cm_entry {
+        fid: usize,
+        info: usize,
+    }
+
+    struct fi_eq_err_entry {
+        fid: usize,
+        context: usize,
+        data: u64,
+        err: c_int,
+        prov_errno: c_int,
+        err_data: *mut u8,
+        err_data_size: usize,
+    }
+
     struct fi_alias {
         fid: *mut *mut fid,
         flags: u64,
@@ -269,6 +295,35 @@ c_structs! {
         rma_iov_count: usize,
         context: *mut c_void,
         data: u64,
+    }
+
+    struct fi_ioc {
+        addr: *mut c_void,
+        count: usize,
+    }
+
+    struct fi_rma_ioc {
+        addr: u64,
+        count: usize,
+        key: u64,
+    }
+
+    struct fi_msg_atomic {
+        msg_iov: *const fi_ioc,
+        desc: *mut c_void,
+        iov_count: usize,
+        addr: u64,
+        rma_iov: *const fi_rma_ioc,
+        rma_iov_count: usize,
+        datatype: c_int,
+        op: c_int,
+        context: *mut c_void,
+        data: u64,
+    }
+
+    struct fi_atomic_attr {
+        count: usize,
+        size: usize,
     }
 
     struct fi_trigger_threshold {

@@ -17,7 +17,8 @@ type Pointer = *mut c_void;
 macro_rules! calls {
     ($name:ident: $table:ident, $ep:ident; $($call:ident($($argument:tt: $type:ty),*) $body:block)*) => {
         pub static $name: $table = {
-            $(unsafe extern "C" fn $call($ep: &Object<Endpoint>, $($argument: $type),*) -> isize {
+            $(#[allow(unused_unsafe, reason = "a few calls pass no pointers")]
+            unsafe extern "C" fn $call($ep: &Object<Endpoint>, $($argument: $type),*) -> isize {
                 $ep.count(
                     #[inline(always)]
                     // SAFETY: each body only passes the program's pointers on, with their lengths
@@ -29,6 +30,7 @@ macro_rules! calls {
         };
     };
 }
+pub(super) use calls;
 
 #[inline(always)]
 fn one(iov_base: Pointer, iov_len: usize) -> [iovec; 1] {

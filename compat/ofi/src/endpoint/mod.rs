@@ -1,8 +1,11 @@
 //! Endpoints: opening, binding, enabling and closing.
 #![allow(unsafe_code)]
 
+pub mod atomic;
 mod calls;
-mod options;
+pub mod connected;
+pub mod contexts;
+pub mod options;
 mod peek;
 mod receive;
 mod transfer;
@@ -11,11 +14,13 @@ mod transmit;
 use std::ffi::{c_int, c_void};
 use std::num::NonZeroU8;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicU16, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use tagwire_compat::lock;
 
+use self::connected::Connected;
+use self::contexts::{Receivers, SharedTransmit};
 use self::options::control;
 use self::transfer::FastPath;
 use crate::abi::*;
@@ -26,15 +31,16 @@ use crate::domain::Domain;
 use crate::eq::EventQueue;
 use crate::errno::{BAD_FLAGS, BAD_STATE, Errno, INVALID, Result};
 use crate::info::Info;
-use crate::info::offer;
+use crate::info::offer::{self, Attributes, FENCED_ORDERS};
 use crate::mr::Target;
+use crate::numbers::Span;
 use crate::object::{AnyObject, Object, Opened, class};
 use crate::table::Table;
 use crate::{label, libfabric};
 
 const DEFAULT_MIN_MULTI_RECV: usize = 64;
 
-/// An endpoint or an alias of one, which differ only in their default flags.
+/// An endpoint or context, or an alias of one, which differs only in its default flags.
 pub struct Endpoint {
     tx_flags: AtomicU64,
     rx_flags: AtomicU64,
@@ -45,12 +51,30 @@ pub struct Shared {
     /// Set by `fi_enable`, so that transfers need no lock.
     enabled: OnceLock<Enabled>,
     bindings: Mutex<Bindings>,
-    number: u16,
+    /// It changes only as a shared receive context is bound.
+    number: AtomicU16,
+    role: Role,
+    /// Set for `FI_EP_MSG`.
+    connected: Option<Connected>,
+    /// Whether its reads and writes must keep their order.
+    is_ordered: bool,
     /// Of its operations at the Tagwire endpoint.
     group: NonZeroU8,
     caps: u64,
     min_multi_recv: AtomicUsize,
     pub domain: Arc<Domain>,
+}
+
+enum Role {
+    Plain,
+    /// It takes its number from the shared receive context that it must be bound to.
+    Sharing,
+    /// It only has contexts: so many to transmit, and so many to receive.
+    Scalable([usize; 2]),
+    /// A context of this scalable endpoint.
+    Transmit(Arc<Endpoint>),
+    Receive(Arc<Endpoint>),
+    SharedReceive(Receivers),
 }
 
 /// Where one direction's completions go.
@@ -64,6 +88,8 @@ struct Direction {
 struct Bindings {
     vector: Option<Arc<AddressVector>>,
     event_queue: Option<Arc<EventQueue>>,
+    shared_transmit: Option<Arc<SharedTransmit>>,
+    shared_receive: Option<Arc<Endpoint>>,
     tx: Direction,
     rx: Direction,
     sends: Option<Arc<Counter>>,
@@ -94,7 +120,7 @@ fn head(fid: fid) -> fid_ep {
         msg: &calls::MSG,
         rma: &calls::RMA,
         tagged: &calls::TAGGED,
-        atomic: &fi_ops_atomic::UNSUPPORTED,
+        atomic: &atomic::OPS,
         collective: &fi_ops_collective::UNSUPPORTED,
     }
 }
@@ -107,30 +133,76 @@ pub extern "C" fn open(
 ) -> c_int {
     domain.status(|| {
         let info = info.ok_or(INVALID)?;
-        let attributes = offer::answer(&Info::attributes(Some(info)), domain.api_version, true)
-            .map_err(|name| INVALID.because(format_args!("no endpoint has such a {name}")))?;
-        if info.source()?.is_some_and(|source| !source.accepts(domain.tagwire.address())) {
-            return Err(
-                Errno(libc::EADDRNOTAVAIL).because("an endpoint has its domain's address and port")
-            );
-        }
-        let (number, group) = domain.open_endpoint()?;
+        let attributes = attributes(domain, info)?;
+        let connected = (attributes.ep.r#type == FI_EP_MSG).then(|| Connected::new(domain, info));
+        let role = match attributes.ep.rx_ctx_cnt {
+            FI_SHARED_CONTEXT => Role::Sharing,
+            _ => Role::Plain,
+        };
+        let endpoint = Endpoint::new(&domain.state, &attributes, role, connected.transpose()?)?;
+        Object::open(out, context, endpoint, head)
+    })
+}
+
+/// What an endpoint gets that is opened with `info`.
+fn attributes(domain: &Domain, info: &Info) -> Result<Attributes> {
+    let attributes = grant(domain, &Info::attributes(Some(info)))?;
+    let is_connected = attributes.ep.r#type == FI_EP_MSG;
+    let source = info.source()?.map(|it| if is_connected { it.without_port() } else { it });
+    if source.is_some_and(|source| !source.accepts(domain.tagwire.address())) {
+        let reason = "an endpoint has its domain's address and port";
+        return Err(Errno(libc::EADDRNOTAVAIL).because(reason));
+    }
+    Ok(attributes)
+}
+
+fn grant(domain: &Domain, wanted: &Attributes) -> Result<Attributes> {
+    offer::answer(wanted, domain.api_version, true).map_err(|refusal| INVALID.because(refusal))
+}
+
+impl Endpoint {
+    fn new(
+        domain: &Arc<Domain>,
+        attributes: &Attributes,
+        role: Role,
+        connected: Option<Connected>,
+    ) -> Result<Self> {
+        let (number, group) = domain.open_endpoint(match role {
+            Role::Plain => Span::Run(1),
+            Role::Scalable([_, receivers]) => Span::Run(receivers as u16),
+            Role::SharedReceive(_) => Span::Aligned(contexts::SHARERS),
+            Role::Sharing | Role::Transmit(_) | Role::Receive(_) => Span::Borrowed,
+        })?;
+        // A connection's receives have only one source anyway.
+        let unused = if connected.is_some() { FI_DIRECTED_RECV | FI_SOURCE } else { 0 };
         let shared = Shared {
             enabled: OnceLock::new(),
             bindings: Mutex::default(),
-            number,
+            number: number.into(),
+            role,
+            connected,
+            is_ordered: attributes.tx.msg_order & FENCED_ORDERS != 0,
             group,
-            caps: attributes.caps,
+            caps: attributes.caps & !unused,
             min_multi_recv: DEFAULT_MIN_MULTI_RECV.into(),
-            domain: Arc::clone(&domain.state),
+            domain: Arc::clone(domain),
         };
-        let endpoint = Endpoint {
+        Ok(Self {
             tx_flags: attributes.tx.op_flags.into(),
             rx_flags: attributes.rx.op_flags.into(),
             shared: Arc::new(shared),
-        };
-        Object::open(out, context, endpoint, head)
-    })
+        })
+    }
+
+    #[inline(always)]
+    fn tx_flags(&self) -> u64 {
+        self.tx_flags.load(Relaxed)
+    }
+
+    #[inline(always)]
+    fn rx_flags(&self) -> u64 {
+        self.rx_flags.load(Relaxed)
+    }
 }
 
 /// Fills an empty binding.
@@ -170,6 +242,15 @@ extern "C" fn bind(endpoint: &Object<Endpoint>, object: AnyObject, flags: u64) -
             BAD_FLAGS.unless(events.iter().fold(flags, |rest, (flag, _)| rest & !flag) == 0)?;
             let mut events = events.into_iter().filter(|(flag, _)| flags & flag != 0);
             events.try_for_each(|(_, binding)| set(binding, &counter.state))
+        } else if let Some(context) = object.get::<SharedTransmit>() {
+            domain.check_same(&context.domain)?;
+            set(&mut bound.shared_transmit, &context.state)
+        } else if let Some(context) = object.get::<Endpoint>() {
+            domain.check_same(&context.shared.domain)?;
+            if bound.shared_receive.is_none() {
+                endpoint.shared.join(&context.shared)?;
+            }
+            set(&mut bound.shared_receive, &context.state)
         } else {
             set(&mut bound.event_queue, &object.get::<EventQueue>().ok_or(INVALID)?.state)
         }
@@ -177,12 +258,46 @@ extern "C" fn bind(endpoint: &Object<Endpoint>, object: AnyObject, flags: u64) -
 }
 
 impl Shared {
-    fn enable(&self) -> Result {
+    #[inline(always)]
+    fn number(&self) -> u16 {
+        self.number.load(Relaxed)
+    }
+
+    /// Whether peers' reads and writes come to it under its number.
+    fn is_target(&self) -> bool {
+        !matches!(self.role, Role::Transmit(_))
+    }
+
+    fn table(&self, bound: &Bindings) -> Result<Arc<Table>> {
+        match (&self.connected, &bound.vector, &self.role) {
+            (Some(connected), ..) => Ok(Arc::clone(&connected.table)),
+            (_, Some(vector), _) => Ok(Arc::clone(&vector.table)),
+            (_, _, Role::Transmit(owner) | Role::Receive(owner)) => {
+                owner.shared.table(&lock(&owner.shared.bindings))
+            }
+            _ => Err(Errno(FI_ENOAV)),
+        }
+    }
+
+    fn enable(self: &Arc<Self>) -> Result {
         let bound = lock(&self.bindings);
-        if self.enabled.get().is_some() {
+        // Those two work through their contexts and their endpoints.
+        if self.enabled.get().is_some()
+            || matches!(self.role, Role::Scalable(_) | Role::SharedReceive(_))
+        {
             return Ok(());
         }
-        let vector = bound.vector.clone().ok_or(Errno(FI_ENOAV))?;
+        let Some(context) = &bound.shared_receive else {
+            if matches!(self.role, Role::Sharing) {
+                return Err(BAD_STATE.because("no shared receive context is bound"));
+            }
+            return self.start(&bound);
+        };
+        context.shared.serve(self, bound.clone())
+    }
+
+    fn start(&self, bound: &Bindings) -> Result {
+        let table = self.table(bound)?;
         // Programs bind only the direction that they will use, whatever their capabilities say.
         let counters = [&bound.sends, &bound.receives, &bound.reads, &bound.writes];
         let is_heard = bound.tx.queue.is_some()
@@ -196,9 +311,13 @@ impl Shared {
             reads: bound.remote_reads.clone(),
             writes: bound.remote_writes.clone(),
         };
-        lock(&self.domain.exposure).add_target(&self.domain, self.number, target)?;
-        if let Some(queue) = &bound.rx.queue {
-            queue.sources.set(self.number, (self.caps & FI_SOURCE != 0).then_some(&vector.table));
+        if self.is_target() {
+            let mut exposure = lock(&self.domain.exposure);
+            let added = exposure.add_target(&self.domain, self.number(), target);
+            added.inspect_err(|_| exposure.remove_target(self.number()))?;
+        }
+        if let Some(queue) = bound.rx.queue.as_ref().filter(|_| self.is_target()) {
+            queue.sources.set(self.number(), (self.caps & FI_SOURCE != 0).then_some(&table));
         }
         bound.queues().for_each(|queue| queue.attach());
         // Every MPI library asks for selective completion, and most programs beside one do not.
@@ -206,11 +325,11 @@ impl Shared {
         if serves_mpi {
             self.domain.faults.serve_mpi();
         } else {
-            self.adopt_stray_errors(&bound);
+            self.adopt_stray_errors(bound);
         }
         self.enabled.get_or_init(|| Enabled {
             tagwire: self.domain.tagwire.clone(),
-            table: Arc::clone(&vector.table),
+            table,
             fast_sends: FastPath::new(&bound.tx, &bound.sends, self.caps & FI_SEND != 0),
             fast_receives: FastPath::new(&bound.rx, &bound.receives, self.caps & FI_RECV != 0),
             bound: bound.clone(),
@@ -224,7 +343,8 @@ impl Shared {
     fn adopt_stray_errors(&self, bound: &Bindings) {
         let [tx, rx] = [&bound.tx, &bound.rx].map(|it| it.queue.as_ref().map(|it| &it.tagwire));
         let counter = bound.sends.as_ref().map(|it| &it.tagwire);
-        self.domain.tagwire.adopt_stray_errors(label::all_from(self.number), (tx, counter), rx);
+        let sent = label::all_from(self.number(), self.group);
+        self.domain.tagwire.adopt_stray_errors(sent, (tx, counter), rx);
     }
 }
 
@@ -237,22 +357,17 @@ impl Bindings {
 impl Drop for Shared {
     fn drop(&mut self) {
         let domain = &self.domain;
-        domain.tagwire.disown_stray_errors(label::all_from(self.number));
+        domain.tagwire.disown_stray_errors(label::all_from(self.number(), self.group));
         domain.tagwire.abandon_group(self.group);
-        lock(&domain.exposure).remove_target(self.number);
+        if self.is_target() && self.enabled.get().is_some() {
+            lock(&domain.exposure).remove_target(self.number());
+        }
+        // The peer must have what was sent before it hears of the end.
+        self.connected.iter().for_each(|connected| connected.deliver(domain));
+        if let Some(context) = &lock(&self.bindings).shared_receive {
+            context.shared.leave(self.number());
+        }
         self.enabled.get().into_iter().flat_map(|it| it.bound.queues()).for_each(|it| it.detach());
-        domain.close_endpoint(self.number);
-    }
-}
-
-impl Endpoint {
-    #[inline(always)]
-    fn tx_flags(&self) -> u64 {
-        self.tx_flags.load(Relaxed)
-    }
-
-    #[inline(always)]
-    fn rx_flags(&self) -> u64 {
-        self.rx_flags.load(Relaxed)
+        domain.close_endpoint(self.group);
     }
 }

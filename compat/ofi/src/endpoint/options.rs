@@ -6,9 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tagwire::MAX_INJECT;
 
-use super::Endpoint;
+use super::{Endpoint, Shared, connected, contexts};
 use crate::abi::*;
-use crate::errno::{BAD_FLAGS, Errno, INVALID, Result, TOO_SMALL, UNSUPPORTED};
+use crate::errno::{BAD_FLAGS, BAD_STATE, Errno, INVALID, Result, TOO_SMALL, UNSUPPORTED};
 use crate::info::offer::{MAX_MESSAGE, RX_DEFAULTS, TX_DEFAULTS};
 use crate::name::Name;
 use crate::object::Object;
@@ -22,10 +22,19 @@ pub static OPS: fi_ops_ep = fi_ops_ep {
     cancel: cancel as Call,
     getopt: getopt as Call,
     setopt: setopt as Call,
+    tx_ctx: contexts::open_transmit as Call,
+    rx_ctx: contexts::open_receive as Call,
     ..fi_ops_ep::UNSUPPORTED
 };
 
-pub static NAMES: fi_ops_cm = fi_ops_cm { getname: getname as Call, ..fi_ops_cm::UNSUPPORTED };
+pub static NAMES: fi_ops_cm = fi_ops_cm {
+    getname: getname as Call,
+    getpeer: connected::getpeer as Call,
+    connect: connected::connect as Call,
+    accept: connected::accept as Call,
+    shutdown: connected::shutdown as Call,
+    ..fi_ops_cm::UNSUPPORTED
+};
 
 impl Endpoint {
     /// Sets the default flags of the one direction that `flags` names.
@@ -86,6 +95,7 @@ fn limit(option: c_int) -> Result<usize> {
     match option {
         FI_OPT_MAX_MSG_SIZE..=FI_OPT_MAX_RMA_SIZE => Ok(MAX_MESSAGE),
         FI_OPT_INJECT_MSG_SIZE..=FI_OPT_INJECT_RMA_SIZE => Ok(MAX_INJECT),
+        FI_OPT_CM_DATA_SIZE => Ok(connected::MAX_DATA),
         _ => Err(NO_SUCH_OPTION),
     }
 }
@@ -98,19 +108,30 @@ unsafe extern "C" fn getopt(
     len: Option<&mut usize>,
 ) -> c_int {
     endpoint.status(|| {
-        NO_SUCH_OPTION.unless(level == FI_OPT_ENDPOINT)?;
-        let value = match option {
-            FI_OPT_MIN_MULTI_RECV => endpoint.shared.min_multi_recv.load(Relaxed),
-            _ => limit(option)?,
-        };
-        TOO_SMALL.unless(
-            std::mem::replace(len.ok_or(INVALID)?, size_of::<usize>()) >= size_of::<usize>(),
-        )?;
-        // SAFETY: the program has said that there is room.
-        let out: Out<'_, usize> = unsafe { raw::room(out, 1) }?.first_mut();
-        out.ok_or(INVALID)?.write(value);
-        Ok(())
+        let own = (option == FI_OPT_MIN_MULTI_RECV).then_some(&endpoint.shared.min_multi_recv);
+        // SAFETY: the program passes room with its length.
+        unsafe { get_option((level, option), own.map(|it| it.load(Relaxed)), out, len) }
     })
+}
+
+/// Gives the endpoint's `own` value of an option, or else the one that all have.
+///
+/// # Safety
+/// `out` is null or has room for `len` bytes.
+pub unsafe fn get_option(
+    (level, option): (c_int, c_int),
+    own: Option<usize>,
+    out: *mut usize,
+    len: Option<&mut usize>,
+) -> Result {
+    NO_SUCH_OPTION.unless(level == FI_OPT_ENDPOINT)?;
+    let value = own.map_or_else(|| limit(option), Ok)?;
+    let room = std::mem::replace(len.ok_or(INVALID)?, size_of::<usize>());
+    TOO_SMALL.unless(room >= size_of::<usize>())?;
+    // SAFETY: the caller promises this.
+    let out: Out<'_, usize> = unsafe { raw::room(out, 1) }?.first_mut();
+    out.ok_or(INVALID)?.write(value);
+    Ok(())
 }
 
 unsafe extern "C" fn setopt(
@@ -139,13 +160,18 @@ unsafe extern "C" fn setopt(
 
 unsafe extern "C" fn getname(endpoint: &This, buffer: *mut u8, len: Option<&mut usize>) -> c_int {
     endpoint.status(|| {
-        let (domain, number) = (&endpoint.shared.domain, endpoint.shared.number);
-        let has_fixed_port = domain.has_fixed_port && number == 0;
-        let name = Name { address: domain.tagwire.address(), number, has_fixed_port }
-            .to_raw(domain.format);
-        let room = std::mem::replace(len.ok_or(INVALID)?, name.len());
+        let shared = &endpoint.shared;
+        BAD_STATE.unless(shared.has_number())?;
+        let accepted_at = shared.connected.as_ref().and_then(|it| it.accepted_at());
         // SAFETY: the program passes a buffer with its length.
-        let copied = raw::fill(unsafe { raw::room(buffer, room) }.unwrap_or_default(), &name);
-        TOO_SMALL.unless(copied == name.len())
+        unsafe { accepted_at.unwrap_or(shared.name()).write(shared.domain.format, buffer, len) }
     })
+}
+
+impl Shared {
+    pub(super) fn name(&self) -> Name {
+        let (domain, number) = (&self.domain, self.number());
+        let has_fixed_port = domain.has_fixed_port && number == 0;
+        Name { address: domain.tagwire.address(), number, has_fixed_port }
+    }
 }

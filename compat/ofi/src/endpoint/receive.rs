@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use tagwire::{Match, Op, Peer};
 
 use super::transfer::{FAST, Transfer, slowly};
-use super::{Enabled, Shared};
+use super::{Enabled, Role, Shared, contexts};
 use crate::abi::*;
 use crate::errno::{BAD_FLAGS, INVALID, Result};
 use crate::info::offer::RX_DEFAULTS;
@@ -24,7 +24,7 @@ impl Shared {
             }
         {
             self.submit_fast(
-                Op::recv(self.wanted(tag, source), transfer.buffer(0)),
+                Op::recv(self.wanted(tag, source, 0), transfer.buffer(0)),
                 transfer,
                 queue,
             );
@@ -45,24 +45,31 @@ impl Shared {
         transfer: Transfer<'_>,
         tag: Option<(u64, u64)>,
     ) -> Result<(Peer, u16)> {
-        if let Some(source) = enabled.cached(transfer.address, Use::Other) {
-            return Ok(source);
+        // All the contexts of a scalable endpoint send under its first number.
+        let (entry, name, _) = self.look_up(enabled, transfer.address)?;
+        if let Some(peer) = entry.route.cached(&enabled.tagwire, Use::Other) {
+            return Ok((peer, name.number));
         }
-        let (entry, name) = enabled.table.get(transfer.address).ok_or(INVALID)?;
-        let wanted = self.wanted(tag, Some((Peer::unconnected(name.address), name.number)));
+        let source = Some((Peer::unconnected(name.address), name.number));
+        let wanted = self.wanted(tag, source, self.spread());
         let peer = entry.route.for_receive(&self.domain, name, wanted, transfer.has(FI_PEEK))?;
         Ok((peer, name.number))
     }
 
+    /// The bits in which the numbers differ that it receives for.
+    fn spread(&self) -> u16 {
+        if matches!(self.role, Role::SharedReceive(_)) { contexts::SHARERS - 1 } else { 0 }
+    }
+
     #[inline(always)]
-    fn wanted(&self, tag: Option<(u64, u64)>, source: Option<(Peer, u16)>) -> Match {
+    fn wanted(&self, tag: Option<(u64, u64)>, source: Option<(Peer, u16)>, spread: u16) -> Match {
         let label = Label {
             source: source.map_or(0, |(_, number)| number),
-            destination: self.number,
+            destination: self.number(),
             is_tagged: tag.is_some(),
         };
         let (tag, ignore) = tag.unwrap_or_default();
-        label.wanted(tag, ignore, source.map(|(peer, _)| peer))
+        label.wanted(tag, ignore, spread, source.map(|(peer, _)| peer))
     }
 
     #[inline(never)]
@@ -72,12 +79,25 @@ impl Shared {
             None => RX_DEFAULTS,
         };
         BAD_FLAGS.unless(!transfer.has(!(allowed | FAST)))?;
-        let enabled = self.enabled_for(FI_RECV)?;
+        match &self.role {
+            Role::SharedReceive(receivers) => receivers.receive(self, transfer, tag),
+            _ => self.receive_through(self, transfer, tag),
+        }
+    }
+
+    /// Posts a receive with the queue, counter and addresses of `endpoint`.
+    pub(super) fn receive_through(
+        &self,
+        endpoint: &Self,
+        transfer: Transfer<'_>,
+        tag: Option<(u64, u64)>,
+    ) -> Result {
+        let enabled = endpoint.enabled_for(FI_RECV)?;
         // A claim's context says which message it is for.
         let has_source =
-            self.is_directed(transfer) && transfer.flags & (FI_PEEK | FI_CLAIM) != FI_CLAIM;
+            endpoint.is_directed(transfer) && transfer.flags & (FI_PEEK | FI_CLAIM) != FI_CLAIM;
         let source = has_source.then(|| self.source(enabled, transfer, tag)).transpose()?;
-        let wanted = self.wanted(tag, source);
+        let wanted = self.wanted(tag, source, self.spread());
         let op = if transfer.has(FI_PEEK | FI_DISCARD) {
             return enabled.peek(transfer, wanted);
         } else if transfer.has(FI_CLAIM) {

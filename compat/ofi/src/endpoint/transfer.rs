@@ -1,4 +1,4 @@
-//! What sends, receives, reads and writes have in common.
+//! What sends, receives, reads, writes and atomics have in common.
 //!
 //! A send or receive of one buffer, with a completion entry and no other option, takes the fast
 //! path, which is inlined into each call of `calls`. All else is put together out of line.
@@ -13,16 +13,22 @@ use super::{Direction, Enabled, Shared};
 use crate::abi::*;
 use crate::counter::Counter;
 use crate::cq::CompletionQueue;
-use crate::errno::{BAD_STATE, Errno, INVALID, Result};
+use crate::errno::{BAD_STATE, INVALID, NOT_CONNECTED, NOT_OFFERED, Result};
 use crate::info::offer::MAX_SEGMENTS;
+use crate::label::MAX_NUMBER;
+use crate::name::Name;
 use crate::object::AnyObject;
 use crate::route::Use;
+use crate::table::Entry;
 
 /// Marks an inject, which has no completion unless it fails. It is no flag of libfabric's.
 pub const SILENT: u64 = 1;
 /// The flags that ask for nothing more than the fast path does. Programs pass those of a send to a
 /// receive too, as other providers let them.
 pub const FAST: u64 = FI_COMPLETION | FI_INJECT_COMPLETE | FI_REMOTE_CQ_DATA | FI_MORE;
+
+/// No pointer is this, so `fi_cancel` finds no fence.
+const FENCE_CONTEXT: u64 = u64::MAX;
 
 /// What any transfer has.
 #[derive(Clone, Copy)]
@@ -118,8 +124,44 @@ impl Shared {
     /// The bindings, if the endpoint is enabled and has the capability for this role.
     #[inline(always)]
     pub(super) fn enabled_for(&self, role: u64) -> Result<&Enabled> {
-        Errno(libc::EOPNOTSUPP).unless(self.caps & role != 0)?;
+        NOT_OFFERED.unless(self.caps & role != 0)?;
         self.enabled.get().ok_or(BAD_STATE)
+    }
+
+    /// The entry that an address stands for, and the receive context that it names.
+    pub(super) fn look_up<'e>(
+        &self,
+        enabled: &'e Enabled,
+        address: u64,
+    ) -> Result<(&'e Entry, Name, u16)> {
+        let (place, absent) = match self.connected {
+            Some(_) => (Some((0, 0)), NOT_CONNECTED),
+            None => (enabled.table.split(address), INVALID),
+        };
+        let (index, context) = place.ok_or(absent)?;
+        let (entry, name) = enabled.table.get(index).ok_or(absent)?;
+        INVALID.unless(name.number + context <= MAX_NUMBER)?;
+        Ok((entry, name, name.number + context))
+    }
+
+    /// Holds back what follows for `peer` until the reads, writes and atomics before are complete,
+    /// and with `covers_sends` this endpoint's sends too. It waits for the transfer's trigger.
+    pub(super) fn fence(&self, peer: Peer, transfer: Transfer<'_>, covers_sends: bool) -> Result {
+        let fence = Op::fence(peer).group(self.group).context(FENCE_CONTEXT);
+        let fence = if covers_sends { fence.synchronous() } else { fence };
+        if transfer.has(FI_TRIGGER) {
+            return self.submit_triggered(fence, transfer);
+        }
+        self.domain.tagwire.submit(fence);
+        Ok(())
+    }
+
+    /// What `FI_FENCE` asks for, if the transfer has it.
+    pub(super) fn fence_before(&self, peer: Peer, transfer: Transfer<'_>) -> Result {
+        match transfer.has(FI_FENCE) {
+            true => self.fence(peer, transfer, self.caps & FI_SEND != 0),
+            false => Ok(()),
+        }
     }
 
     /// The fast path's way to start an operation.

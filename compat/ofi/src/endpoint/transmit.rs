@@ -5,7 +5,7 @@ use tagwire::{Envelope, Error, MAX_INJECT, Op, Peer, Remote};
 use super::transfer::{SILENT, Transfer, slowly};
 use super::{Enabled, Shared};
 use crate::abi::*;
-use crate::errno::{AGAIN, BAD_FLAGS, Errno, INVALID, Result};
+use crate::errno::{AGAIN, BAD_FLAGS, Errno, Result};
 use crate::info::offer::TX_DEFAULTS;
 use crate::label::Label;
 use crate::mr::wire_key;
@@ -13,11 +13,11 @@ use crate::route::{CONNECT_WAIT, Standing, Use};
 
 /// Copies of injected bytes that may wait for one peer before the program has to.
 const MAX_BACKLOG: usize = 1024;
-const ALLOWED: u64 = TX_DEFAULTS | FI_REMOTE_CQ_DATA | FI_MORE;
+pub(super) const ALLOWED: u64 = TX_DEFAULTS | FI_REMOTE_CQ_DATA | FI_MORE | FI_FENCE;
 
 impl Enabled {
     /// Fails if a transfer's bytes are to be copied, and may not be.
-    fn admit_copy(&self, transfer: Transfer<'_>, peer: Peer) -> Result {
+    pub(super) fn admit_copy(&self, transfer: Transfer<'_>, peer: Peer) -> Result {
         if transfer.has(FI_INJECT) {
             Errno(libc::EMSGSIZE).unless(transfer.len() <= MAX_INJECT)?;
             if self.tagwire.backlog(peer) >= MAX_BACKLOG {
@@ -32,17 +32,27 @@ impl Enabled {
 impl Shared {
     /// The domain and endpoint that a send goes to, and what is known of that endpoint.
     fn destination(&self, enabled: &Enabled, address: u64) -> Result<((Peer, u16), Standing)> {
-        if let Some(to) = enabled.cached(address, Use::Send) {
-            return Ok((to, Standing::Tried));
-        }
-        let (entry, name) = enabled.table.get(address).ok_or(INVALID)?;
-        let (peer, standing) = entry.route.for_send(&self.domain, name)?;
-        Ok(((peer, name.number), standing))
+        let (entry, name, number) = self.look_up(enabled, address)?;
+        let (peer, standing) = match entry.route.cached(&enabled.tagwire, Use::Send) {
+            Some(peer) => (peer, Standing::Tried),
+            None => entry.route.for_send(&self.domain, name)?,
+        };
+        Ok(((peer, number), standing))
+    }
+
+    /// The domain and endpoint that a read, write or atomic goes to.
+    pub(super) fn target(&self, enabled: &Enabled, address: u64) -> Result<(Peer, u16)> {
+        let (entry, name, number) = self.look_up(enabled, address)?;
+        let peer = match entry.route.cached(&enabled.tagwire, Use::Other) {
+            Some(peer) => peer,
+            None => entry.route.for_access(&self.domain, name)?,
+        };
+        Ok((peer, number))
     }
 
     #[inline(always)]
     fn envelope(&self, destination: u16, tag: Option<u64>, data: Option<u64>) -> Envelope {
-        let label = Label { source: self.number, destination, is_tagged: tag.is_some() };
+        let label = Label { source: self.number(), destination, is_tagged: tag.is_some() };
         let envelope = Envelope::from(label.tag(tag.unwrap_or(0)));
         data.map_or(envelope, |data| envelope.with_data(data))
     }
@@ -113,6 +123,7 @@ impl Shared {
         } else if needs_answer || transfer.has(FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE) {
             op = op.confirmed();
         }
+        self.fence_before(peer, transfer)?;
         self.submit(enabled, op, transfer, (&enabled.bound.tx, &enabled.bound.sends))
     }
 
@@ -126,13 +137,7 @@ impl Shared {
     ) -> Result {
         BAD_FLAGS.unless(!transfer.has(!(ALLOWED | SILENT)))?;
         let enabled @ Enabled { bound, .. } = self.enabled_for(role)?;
-        let (peer, destination) = match enabled.cached(transfer.address, Use::Other) {
-            Some(to) => to,
-            None => {
-                let (entry, name) = enabled.table.get(transfer.address).ok_or(INVALID)?;
-                (entry.route.for_access(&self.domain, name)?, name.number)
-            }
-        };
+        let (peer, destination) = self.target(enabled, transfer.address)?;
         let remote = Remote::new(peer, wire_key(key, destination)).at(offset);
         let (op, counter) = if role == FI_READ {
             transfer.flags &= !FI_INJECT;
@@ -141,11 +146,16 @@ impl Shared {
             enabled.admit_copy(transfer, peer)?;
             let mut op = transfer.on_segments(|buffer| Op::write(remote, buffer));
             if let Some(data) = data {
-                let label = Label { source: self.number, destination, is_tagged: true };
+                let label = Label { source: self.number(), destination, is_tagged: true };
                 op = op.data(data).label(label.bits());
             }
             (op, &bound.writes)
         };
-        self.submit(enabled, op, transfer, (&bound.tx, counter))
+        self.fence_before(peer, transfer)?;
+        self.submit(enabled, op, transfer, (&bound.tx, counter))?;
+        match self.is_ordered && transfer.len() > self.domain.ordered_limit {
+            true => self.fence(peer, transfer, false),
+            false => Ok(()),
+        }
     }
 }

@@ -3,6 +3,7 @@
 
 mod family;
 pub mod offer;
+pub mod refusal;
 
 use std::ffi::{c_char, c_int};
 
@@ -52,7 +53,13 @@ impl Info {
         Self::name(self.0.src_addr.cast(), self.0.src_addrlen)
     }
 
-    fn destination(&self) -> Result<Option<Name>> {
+    /// The request that an endpoint is to accept, or null.
+    pub fn handle(&self) -> AnyObject {
+        // SAFETY: it is null or an open object.
+        unsafe { AnyObject::new(self.0.handle) }
+    }
+
+    pub fn destination(&self) -> Result<Option<Name>> {
         Self::name(self.0.dest_addr.cast(), self.0.dest_addrlen)
     }
 
@@ -85,29 +92,29 @@ pub unsafe extern "C" fn getinfo(
         // Among the other flags is the one by which rxm and rxd ask to be layered on top.
         NO_DATA.unless(flags & !(FI_SOURCE | FI_NUMERICHOST) == 0)?;
         let fabric = hints.and_then(Info::fabric);
+        let names = fabric.map_or(Default::default(), |it| (it.name, it.prov_name));
         // SAFETY: each is null or a string.
-        let [node, service, fabric_name] =
-            [node, service, fabric.map_or(std::ptr::null(), |it| it.name)]
-                .map(|text| unsafe { string(text) });
+        let [node, service, fabric_name, provider] =
+            [node, service, names.0, names.1].map(|text| unsafe { string(text) });
         NO_DATA.unless(fabric_name.is_none_or(|name| name.eq_ignore_ascii_case(provider::NAME)))?;
         settings::config().map(drop).map_err(|error| NO_DATA.aloud(error))?;
 
         let (wanted, mut list) = (Info::attributes(hints), InfoList::new());
-        let mut refusal = None;
+        let mut unmet = None;
         let offers = devices(hints, wanted.caps)?.into_iter().filter_map(|device| {
             let offer = offer::answer(&wanted, api_version, device.kind != DeviceKind::Emu);
-            Some((device, offer.map_err(|hint| refusal = Some(hint)).ok()?))
+            Some((device, offer.map_err(|hint| unmet = Some(hint)).ok()?))
         });
         let mut offers: Vec<_> = offers.collect();
-        if let Some(hint) = refusal {
-            libfabric::log(FI_LOG_INFO, format_args!("cannot meet the hint {hint}"));
+        if let Some(hint) = unmet {
+            refusal::note(hint, provider.as_deref());
         }
         NO_DATA.unless(!offers.is_empty())?;
 
         let hinted = family::hinted(wanted.addr_format);
         let preferred = hinted.unwrap_or_else(|| family::of_device(&offers[0].0));
         let (source, destination) =
-            names(node.as_deref(), service.as_deref(), flags, hints, preferred)?;
+            self::names(node.as_deref(), service.as_deref(), flags, hints, preferred)?;
         offers.retain(|(device, _)| {
             let is_local = |name: Name| {
                 !name.address.is_routable() || name::is_this_host(name.address.socket_addr().ip())
@@ -131,6 +138,7 @@ pub unsafe extern "C" fn getinfo(
             let (info, offer) =
                 (list.prepend()?, Attributes { addr_format: format.code(), ..offer });
             describe(info, &offer, &device, fabric.map_or(std::ptr::null_mut(), |it| it.fabric))?;
+            info.handle = hints.map_or(std::ptr::null_mut(), |hints| hints.0.handle);
             (info.src_addr, info.src_addrlen) = (allocated(&source.to_raw(format))?, format.size());
             if let Some(name) = destination {
                 (info.dest_addr, info.dest_addrlen) =

@@ -1,16 +1,20 @@
 //! What the provider offers, and whether that meets a program's hints.
 
 use std::ffi::c_int;
+use std::fmt;
 use std::ptr::null_mut;
 
 use tagwire::MAX_INJECT;
 
 use crate::abi::*;
+use crate::libfabric;
 
 /// The longest that the engine sends.
 pub const MAX_MESSAGE: usize = (1 << 40) - 1;
 pub const MAX_SEGMENTS: usize = 1024;
 pub const MAX_ENDPOINTS: usize = u8::MAX as usize;
+/// Of each direction of a scalable endpoint. Every context counts as an endpoint.
+pub const MAX_CONTEXTS: usize = 64;
 pub const MAX_ERROR_TEXT: usize = 256;
 /// Queues and tables grow as needed; this only keeps clear of the engine's 26-bit indices.
 const MAX_OBJECTS: usize = 1 << 24;
@@ -20,11 +24,13 @@ const USUAL_SEGMENTS: usize = 4;
 /// The top bit marks a protocol as a provider's own.
 const PROTOCOL: u32 = 1 << 31 | u32::from_be_bytes(*b"\0\0TW");
 
-const KINDS: u64 = FI_MSG | FI_TAGGED | FI_RMA;
+const ACCESSES: u64 = FI_RMA | FI_ATOMIC;
+const KINDS: u64 = FI_MSG | FI_TAGGED | ACCESSES;
 const MESSAGE_ROLES: u64 = FI_SEND | FI_RECV;
 const RMA_ROLES: u64 = FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
-const TX_CAPS: u64 = KINDS | FI_SEND | FI_READ | FI_WRITE | FI_TRIGGER;
-const RX_CAPS: u64 = KINDS
+pub const TX_CAPS: u64 =
+    KINDS | FI_SEND | FI_READ | FI_WRITE | FI_TRIGGER | FI_FENCE | FI_NAMED_RX_CTX;
+pub const RX_CAPS: u64 = KINDS
     | FI_RECV
     | FI_REMOTE_READ
     | FI_REMOTE_WRITE
@@ -34,6 +40,19 @@ const RX_CAPS: u64 = KINDS
     | FI_RMA_EVENT
     | FI_TRIGGER;
 const REACH: u64 = FI_LOCAL_COMM | FI_REMOTE_COMM;
+
+/// Sends and atomics keep their order anyway.
+const FREE_ORDERS: u64 = FI_ORDER_SAS
+    | FI_ORDER_ATOMIC_RAR
+    | FI_ORDER_ATOMIC_RAW
+    | FI_ORDER_ATOMIC_WAR
+    | FI_ORDER_ATOMIC_WAW;
+/// These cost a fence after each long read or write.
+pub const FENCED_ORDERS: u64 = FI_ORDER_STRICT & !FI_ORDER_SAS
+    | FI_ORDER_RMA_RAR
+    | FI_ORDER_RMA_RAW
+    | FI_ORDER_RMA_WAR
+    | FI_ORDER_RMA_WAW;
 
 /// The flags that may be an endpoint's defaults.
 pub const TX_DEFAULTS: u64 = FI_COMPLETION
@@ -56,13 +75,37 @@ pub struct Attributes {
     pub domain: fi_domain_attr,
 }
 
-/// The name of the hint that cannot be met.
-type Refusal = &'static str;
+/// A hint that cannot be met.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    hint: &'static str,
+    lack: Lack,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Lack {
+    /// These bits, of a type that `fi_tostr` knows.
+    Bits(u64, c_int),
+    /// A value that is above a limit.
+    Above(u64, u64),
+    Other(&'static str),
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "cannot meet the hint {}: ", self.hint.replace("r#", ""))?;
+        match self.lack {
+            Lack::Bits(bits, kind) => write!(f, "it lacks {}", libfabric::names_of(bits, kind)),
+            Lack::Above(value, limit) => write!(f, "{value} is above its limit of {limit}"),
+            Lack::Other(reason) => f.write_str(reason),
+        }
+    }
+}
 
 macro_rules! require {
-    ($hint:expr, $condition:expr) => {
+    ($hint:expr, $condition:expr, $lack:expr) => {
         if !$condition {
-            return Err(stringify!($hint));
+            return Err(Refusal { hint: stringify!($hint), lack: $lack });
         }
     };
 }
@@ -70,15 +113,15 @@ macro_rules! require {
 /// The limit, unless the hint is above it.
 macro_rules! up_to {
     ($hint:expr, $limit:expr) => {{
-        require!($hint, (0..=$limit).contains(&$hint));
+        require!($hint, (0..=$limit).contains(&$hint), Lack::Above($hint as u64, $limit as u64));
         $limit
     }};
 }
 
 /// The hint, unless it has bits that these do not.
 macro_rules! among {
-    ($hint:expr, $bits:expr) => {{
-        require!($hint, $hint & !($bits) == 0);
+    ($hint:expr, $bits:expr, $kind:expr) => {{
+        require!($hint, $hint & !($bits) == 0, Lack::Bits($hint & !($bits), $kind));
         $hint
     }};
 }
@@ -96,10 +139,17 @@ pub fn answer(
     let Attributes { addr_format, tx, rx, ep, domain, .. } = *hints;
     require!(
         addr_format,
-        [0, FI_SOCKADDR, FI_SOCKADDR_IN, FI_SOCKADDR_IN6, FI_SOCKADDR_IP].contains(&addr_format)
+        [0, FI_SOCKADDR, FI_SOCKADDR_IN, FI_SOCKADDR_IN6, FI_SOCKADDR_IP].contains(&addr_format),
+        Lack::Other("its addresses are FI_SOCKADDR_IN or FI_SOCKADDR_IN6")
     );
     let caps = capabilities(hints, is_network)?;
     let context_caps = |hint: u64, ours: u64| with_roles(or(hint, caps)) & caps & ours;
+    let orders = FREE_ORDERS | FENCED_ORDERS;
+    let msg_order = FREE_ORDERS
+        | among!(tx.msg_order, orders, FI_TYPE_MSG_ORDER)
+        | among!(rx.msg_order, orders, FI_TYPE_MSG_ORDER);
+    require!(tx.comp_order, tx.comp_order == 0, Lack::Other("completions come in any order"));
+    require!(rx.comp_order, rx.comp_order == 0, Lack::Other("completions come in any order"));
     Ok(Attributes {
         caps,
         // The device and the addresses settle it.
@@ -107,9 +157,9 @@ pub fn answer(
         tx: fi_tx_attr {
             caps: context_caps(tx.caps, TX_CAPS),
             mode: 0,
-            op_flags: among!(tx.op_flags, TX_DEFAULTS),
-            msg_order: among!(tx.msg_order, FI_ORDER_SAS) | FI_ORDER_SAS,
-            comp_order: among!(tx.comp_order, 0),
+            op_flags: among!(tx.op_flags, TX_DEFAULTS, FI_TYPE_OP_FLAGS),
+            msg_order,
+            comp_order: 0,
             inject_size: up_to!(tx.inject_size, MAX_INJECT),
             size: up_to!(tx.size, MAX_OBJECTS).min(tx.size.max(USUAL_DEPTH)),
             iov_limit: up_to!(tx.iov_limit, MAX_SEGMENTS).min(tx.iov_limit.max(USUAL_SEGMENTS)),
@@ -119,9 +169,9 @@ pub fn answer(
         rx: fi_rx_attr {
             caps: context_caps(rx.caps, RX_CAPS),
             mode: 0,
-            op_flags: among!(rx.op_flags, RX_DEFAULTS),
-            msg_order: among!(rx.msg_order, FI_ORDER_SAS) | FI_ORDER_SAS,
-            comp_order: among!(rx.comp_order, 0),
+            op_flags: among!(rx.op_flags, RX_DEFAULTS, FI_TYPE_OP_FLAGS),
+            msg_order,
+            comp_order: 0,
             // The manual lets a provider ignore this, and no message is dropped for want of room.
             total_buffered_recv: rx.total_buffered_recv,
             size: up_to!(rx.size, MAX_OBJECTS).min(rx.size.max(USUAL_DEPTH)),
@@ -134,7 +184,7 @@ pub fn answer(
 
 /// A kind of transfer that comes with none of its roles has them all.
 fn with_roles(caps: u64) -> u64 {
-    [(FI_MSG | FI_TAGGED, MESSAGE_ROLES), (FI_RMA, RMA_ROLES)]
+    [(FI_MSG | FI_TAGGED, MESSAGE_ROLES), (ACCESSES, RMA_ROLES)]
         .into_iter()
         .filter(|&(kinds, roles)| caps & kinds != 0 && caps & roles == 0)
         .fold(caps, |caps, (_, roles)| caps | roles)
@@ -145,37 +195,59 @@ fn capabilities(hints: &Attributes, is_network: bool) -> Result<u64, Refusal> {
     let all = TX_CAPS | RX_CAPS;
     // Older programs ask for remote CQ data as if it were a capability.
     let known = all | REACH | FI_REMOTE_CQ_DATA;
-    let asked = among!(caps, known) | among!(tx.caps, known) | among!(rx.caps, known);
+    let asked = among!(caps, known, FI_TYPE_CAPS)
+        | among!(tx.caps, known, FI_TYPE_CAPS)
+        | among!(rx.caps, known, FI_TYPE_CAPS);
     let granted = match (caps, asked & KINDS) {
         (0, _) => asked | all,
-        (_, 0) if asked & RMA_ROLES != 0 => return Err("caps"),
         (_, 0) => with_roles(asked | FI_MSG),
         _ => with_roles(asked),
     };
-    require!(caps, granted & FI_RMA != 0 || granted & (RMA_ROLES | FI_RMA_EVENT) == 0);
+    require!(
+        caps,
+        granted & ACCESSES != 0 || granted & (RMA_ROLES | FI_RMA_EVENT) == 0,
+        Lack::Other("reads, writes and their events need FI_RMA or FI_ATOMIC")
+    );
     // `emu` grants FI_REMOTE_COMM to those who ask, as Open MPI does even for a job on one host.
     let reach = if is_network { REACH } else { FI_LOCAL_COMM };
-    Ok(granted | reach | among!(domain.caps, REACH))
+    Ok(granted | reach | among!(domain.caps, REACH, FI_TYPE_CAPS))
 }
 
 fn endpoint(ep: fi_ep_attr) -> Result<fi_ep_attr, Refusal> {
-    require!(ep.r#type, [0, FI_EP_RDM].contains(&ep.r#type));
-    require!(ep.protocol, [0, PROTOCOL].contains(&ep.protocol));
+    require!(
+        ep.r#type,
+        [0, FI_EP_RDM, FI_EP_MSG].contains(&ep.r#type),
+        Lack::Other("it has only FI_EP_RDM and FI_EP_MSG")
+    );
+    require!(
+        ep.protocol,
+        [0, PROTOCOL].contains(&ep.protocol),
+        Lack::Other("it has a protocol of its own")
+    );
     // libfabric 2 gives small values to tags of a set structure, which restrict `ignore`.
-    require!(ep.mem_tag_format, !(1..=2).contains(&ep.mem_tag_format));
+    require!(
+        ep.mem_tag_format,
+        !(1..=2).contains(&ep.mem_tag_format),
+        Lack::Other("it lacks FI_TAG_MPI and FI_TAG_CCL")
+    );
+    let contexts = |hint: usize| if hint == FI_SHARED_CONTEXT { 1 } else { hint };
+    let (tx_ctx_cnt, rx_ctx_cnt) = (contexts(ep.tx_ctx_cnt), contexts(ep.rx_ctx_cnt));
+    up_to!(tx_ctx_cnt, MAX_CONTEXTS);
+    up_to!(rx_ctx_cnt, MAX_CONTEXTS);
     Ok(fi_ep_attr {
-        r#type: FI_EP_RDM,
+        r#type: or(ep.r#type, FI_EP_RDM),
         protocol: PROTOCOL,
         protocol_version: up_to!(ep.protocol_version, 1),
         max_msg_size: up_to!(ep.max_msg_size, MAX_MESSAGE),
         msg_prefix_size: 0,
-        max_order_raw_size: up_to!(ep.max_order_raw_size, 0),
-        max_order_war_size: up_to!(ep.max_order_war_size, 0),
-        max_order_waw_size: up_to!(ep.max_order_waw_size, 0),
+        // The orders that are granted hold at any size.
+        max_order_raw_size: usize::MAX,
+        max_order_war_size: usize::MAX,
+        max_order_waw_size: usize::MAX,
         // Sixty-four fields of one bit: any mask works.
         mem_tag_format: or(ep.mem_tag_format, 0xaaaa_aaaa_aaaa_aaaa),
-        tx_ctx_cnt: up_to!(ep.tx_ctx_cnt, 1),
-        rx_ctx_cnt: up_to!(ep.rx_ctx_cnt, 1),
+        tx_ctx_cnt: or(ep.tx_ctx_cnt, 1),
+        rx_ctx_cnt: or(ep.rx_ctx_cnt, 1),
         auth_key_size: up_to!(ep.auth_key_size, 0),
         auth_key: null_mut(),
     })
@@ -192,19 +264,19 @@ fn mr_mode(hint: c_int, api_version: u32) -> c_int {
 
 fn domain(domain: fi_domain_attr, api_version: u32, caps: u64) -> Result<fi_domain_attr, Refusal> {
     // Every level of these is met by the strongest, and some programs insist on their own.
-    let level =
-        |hint: c_int, highest, default| (0..=highest).contains(&hint).then(|| or(hint, default));
+    up_to!(domain.threading, 5);
+    up_to!(domain.control_progress, 3);
+    up_to!(domain.data_progress, 3);
+    up_to!(domain.resource_mgmt, 2);
+    up_to!(domain.av_type, 2);
     Ok(fi_domain_attr {
         domain: domain.domain,
         name: null_mut(),
-        threading: level(domain.threading, 5, FI_THREAD_SAFE).ok_or("domain.threading")?,
-        control_progress: level(domain.control_progress, 3, FI_PROGRESS_AUTO)
-            .ok_or("domain.control_progress")?,
-        data_progress: level(domain.data_progress, 3, FI_PROGRESS_AUTO)
-            .ok_or("domain.data_progress")?,
-        resource_mgmt: level(domain.resource_mgmt, 2, FI_RM_ENABLED)
-            .ok_or("domain.resource_mgmt")?,
-        av_type: level(domain.av_type, 2, 0).ok_or("domain.av_type")?,
+        threading: or(domain.threading, FI_THREAD_SAFE),
+        control_progress: or(domain.control_progress, FI_PROGRESS_AUTO),
+        data_progress: or(domain.data_progress, FI_PROGRESS_AUTO),
+        resource_mgmt: or(domain.resource_mgmt, FI_RM_ENABLED),
+        av_type: domain.av_type,
         mr_mode: mr_mode(domain.mr_mode, api_version),
         mr_key_size: up_to!(domain.mr_key_size, size_of::<u64>()),
         cq_data_size: up_to!(domain.cq_data_size, size_of::<u64>()),
@@ -212,10 +284,10 @@ fn domain(domain: fi_domain_attr, api_version: u32, caps: u64) -> Result<fi_doma
         ep_cnt: up_to!(domain.ep_cnt, MAX_ENDPOINTS),
         tx_ctx_cnt: up_to!(domain.tx_ctx_cnt, MAX_ENDPOINTS),
         rx_ctx_cnt: up_to!(domain.rx_ctx_cnt, MAX_ENDPOINTS),
-        max_ep_tx_ctx: up_to!(domain.max_ep_tx_ctx, 1),
-        max_ep_rx_ctx: up_to!(domain.max_ep_rx_ctx, 1),
-        max_ep_stx_ctx: up_to!(domain.max_ep_stx_ctx, 0),
-        max_ep_srx_ctx: up_to!(domain.max_ep_srx_ctx, 0),
+        max_ep_tx_ctx: up_to!(domain.max_ep_tx_ctx, MAX_CONTEXTS),
+        max_ep_rx_ctx: up_to!(domain.max_ep_rx_ctx, MAX_CONTEXTS),
+        max_ep_stx_ctx: up_to!(domain.max_ep_stx_ctx, MAX_ENDPOINTS),
+        max_ep_srx_ctx: up_to!(domain.max_ep_srx_ctx, MAX_ENDPOINTS),
         cntr_cnt: up_to!(domain.cntr_cnt, MAX_OBJECTS),
         mr_iov_limit: up_to!(domain.mr_iov_limit, 1),
         caps: caps & REACH,
@@ -245,16 +317,19 @@ mod tests {
         assert_eq!(caps(FI_TAGGED), Ok(FI_TAGGED | FI_SEND | FI_RECV));
         assert_eq!(caps(FI_MSG | FI_SEND | FI_RMA), Ok(FI_MSG | FI_SEND | FI_RMA | RMA_ROLES));
         assert_eq!(caps(0), Ok(TX_CAPS | RX_CAPS));
-        assert_eq!(caps(FI_MSG | FI_READ), Err("caps"));
-        assert_eq!(caps(FI_MSG | 1 << 4), Err("caps"), "FI_ATOMIC");
+        assert_eq!(caps(FI_ATOMIC), Ok(FI_ATOMIC | RMA_ROLES));
+        assert!(caps(FI_MSG | FI_READ).is_err() && caps(FI_READ).is_err());
+        let lack = Lack::Bits(1 << 6, FI_TYPE_CAPS);
+        assert_eq!(caps(FI_MSG | 1 << 6), Err(Refusal { hint: "caps", lack }), "FI_COLLECTIVE");
     }
 
     #[test]
     fn a_hint_beyond_a_limit_is_refused_by_name() {
-        assert_eq!(with(|hints| hints.tx.inject_size = 16_001).err(), Some("tx.inject_size"));
-        assert_eq!(with(|hints| hints.tx.msg_order = 2).err(), Some("tx.msg_order"));
-        assert_eq!(with(|hints| hints.ep.rx_ctx_cnt = usize::MAX).err(), Some("ep.rx_ctx_cnt"));
-        assert_eq!(with(|hints| hints.ep.r#type = 1).err(), Some("ep.r#type"));
+        let refused = |change: fn(&mut Attributes)| with(change).err().map(|it| it.hint);
+        assert_eq!(refused(|hints| hints.tx.inject_size = 16_001), Some("tx.inject_size"));
+        assert_eq!(refused(|hints| hints.tx.msg_order = 1 << 20), Some("tx.msg_order"));
+        assert_eq!(refused(|hints| hints.ep.rx_ctx_cnt = 65), Some("rx_ctx_cnt"));
+        assert_eq!(refused(|hints| hints.ep.r#type = 2), Some("ep.r#type"));
         assert_eq!(with(|hints| hints.rx.size = 100_000).unwrap().rx.size, 100_000);
     }
 
