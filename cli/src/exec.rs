@@ -80,6 +80,10 @@ const OFI: Interface = Interface {
         ("OMPI_MCA_pml", "cm"),
         ("OMPI_MCA_mtl", "ofi"),
         ("OMPI_MCA_mtl_ofi_provider_include", "tagwire"),
+        ("OMPI_MCA_btl", "self,ofi"),
+        ("OMPI_MCA_osc", "rdma,sm"),
+        // Below sm's, as in Open MPI 5. In 4.1.4, rdma crashes on memory that one host's ranks share.
+        ("OMPI_MCA_osc_rdma_priority", "20"),
         ("MPIR_CVAR_CH4_NETMOD", "ofi"),
         // Otherwise MPICH keeps a host's own traffic to itself.
         ("MPIR_CVAR_NOLOCAL", "1"),
