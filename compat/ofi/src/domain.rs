@@ -68,8 +68,12 @@ pub extern "C" fn open(
 ) -> c_int {
     errno::status(|| {
         let info = info.ok_or(INVALID)?;
-        let device = settings::device_for(info)?;
-        let Attributes { addr_format, ep, domain: attr, .. } = Info::attributes(Some(info));
+        let mut device = settings::device_for(info)?;
+        let Attributes { caps, addr_format, ep, domain: attr, .. } = Info::attributes(Some(info));
+        // Open MPI opens a domain for its windows before the one for its messages, which the port is for.
+        if caps & (FI_MSG | FI_TAGGED) == 0 && libfabric::has_mpi() {
+            let _ = device.options.take_port();
+        }
         let source = info.source()?.unwrap_or(Name::ANY);
         // That port is a passive endpoint's.
         let source = if ep.r#type == FI_EP_MSG { source.without_port() } else { source };
