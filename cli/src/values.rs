@@ -20,7 +20,7 @@ Variables:
   TAGWIRE_LOCAL   off sends this host's own traffic through that device too [default: on]
   TAGWIRE_JOB     A name that peers must share
   TAGWIRE_KEY     The secret that hosts share, in place of the file; see `tagwire key`
-  TAGWIRE_STATS   on prints an endpoint's counters when it closes [default: off]
+  TAGWIRE_STATS   on prints an endpoint's counters at its end [default: off]
   The manual's page on configuration has the rest.";
 
 /// Says how a list of sizes was taken, if it could be one number.

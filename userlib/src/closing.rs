@@ -10,7 +10,7 @@ use tagwire_os::PerProcess;
 use crate::engine::Engine;
 use crate::error::warn;
 use crate::shared::Shared;
-use crate::{Cause, Endpoint, Error, Peer};
+use crate::{Cause, Endpoint, Error, Peer, Stats};
 
 /// The longest time between two requests to a peer to take what we hold.
 const ASK_EVERY: Duration = Duration::from_secs(1);
@@ -39,10 +39,19 @@ tagwire_os::at_exit!({
                 shared.address
             ));
         }
+        shared.print_stats(shared.with(|engine| engine.stats()));
     }
 });
 
 impl Shared {
+    /// Prints once, when the endpoint closes or the process exits, if the user asked for it.
+    fn print_stats(&self, stats: Stats) {
+        if self.owes_stats.swap(false, Relaxed) {
+            let line = format!("tagwire: stats address={} {stats}\n", self.address);
+            let _ = std::io::stderr().write_all(line.as_bytes());
+        }
+    }
+
     pub fn deliver_at_exit(self: &Arc<Self>) {
         let mut open = OPEN.get().lock().unwrap_or_else(PoisonError::into_inner);
         open.retain(|other| other.strong_count() > 0);
@@ -147,11 +156,7 @@ impl Endpoint {
     /// A longer or synchronous send needs its receiver to post a receive. If none leaves for
     /// `patience`, closing goes ahead and the result is [`Error::Timeout`].
     pub fn close(&self, patience: Duration) -> Result<(), Error> {
-        let was_closing = self.shared.with(|engine| {
-            let was_closing = engine.transport().is_closing;
-            engine.stop_receiving();
-            was_closing
-        });
+        self.shared.with(Engine::stop_receiving);
         let delivered = self.drain(None, patience);
         let (stats, _handlers) = self.shared.with(|engine| {
             self.shared.is_closed.store(true, Relaxed);
@@ -162,10 +167,7 @@ impl Endpoint {
         // behind the rest of an earlier one.
         self.run_tasks();
         self.progress();
-        if self.shared.prints_stats && !was_closing {
-            let line = format!("tagwire: stats address={} {stats}\n", self.address());
-            let _ = std::io::stderr().write_all(line.as_bytes());
-        }
+        self.shared.print_stats(stats);
         delivered
     }
 }

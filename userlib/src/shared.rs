@@ -28,7 +28,8 @@ pub struct Shared {
     pub departures: Arc<AtomicU64>,
     pub address: Address,
     pub timeout: Duration,
-    pub prints_stats: bool,
+    /// `TAGWIRE_STATS` is on, and the counters have not been printed yet.
+    pub owes_stats: AtomicBool,
     pub redirectors: Redirectors,
     epoch: usize,
 }
@@ -43,7 +44,7 @@ impl Shared {
             departures: Arc::clone(&engine.departures),
             address: engine.port.address(),
             timeout: config.timeout,
-            prints_stats: config.prints_stats,
+            owes_stats: AtomicBool::new(config.prints_stats),
             redirectors: Redirectors::new(config),
             lock: BiasedLock::new(*engine),
             is_present: AtomicBool::new(false),
