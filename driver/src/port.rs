@@ -170,7 +170,7 @@ fn local_address(port: Option<u16>) -> Result<Address, Error> {
     let random = Address::from_bits(tagwire_os::random()? >> 8);
     let socket =
         port.filter(|&port| port != 0).map(|port| SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, port));
-    Ok(Address::new(socket.unwrap_or(random.socket()), random.incarnation().max(1)))
+    Ok(Address::new(socket.unwrap_or(random.socket()), Address::draw_incarnation(random.to_bits())))
 }
 
 impl Contexts for Port {

@@ -7,7 +7,7 @@ use tagwire::{Cause, Error};
 use tagwire_compat::explain;
 
 use crate::abi::{Code, ERRSTRING_MAXLEN};
-use crate::handle::EpHandle;
+use crate::handle::{EpHandle, EpPointer};
 
 pub type Outcome<T = Code> = Result<T, Fault>;
 
@@ -26,7 +26,7 @@ pub struct Token {
     is_fatal: bool,
 }
 
-pub type HandlerFn = extern "C" fn(EpHandle, Code, *const c_char, &Token) -> Code;
+pub type HandlerFn = extern "C" fn(EpPointer, Code, *const c_char, &Token) -> Code;
 
 #[derive(Clone, Copy)]
 pub enum Handler {
@@ -91,7 +91,7 @@ impl Fault {
             Handler::Custom(handler) => {
                 let bytes = token.message.bytes().filter(|&byte| byte != 0);
                 let text = CString::new(bytes.take(ERRSTRING_MAXLEN - 1).collect::<Vec<_>>());
-                handler(ep, token.code, text.unwrap_or_default().as_ptr(), token)
+                handler(ep.pointer(), token.code, text.unwrap_or_default().as_ptr(), token)
             }
         }
     }

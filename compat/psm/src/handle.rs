@@ -1,5 +1,5 @@
-//! The handles that C holds. They are numbers, so a null or closed one is an error, not a crash,
-//! and a request needs no memory of its own.
+//! The handles that C holds. The library never reads through one, so a null or closed one is an
+//! error, not a crash. Those of an MQ and of a request are numbers, and need no memory:
 //!
 //! | Bit 63 | 62 to 55 | 54 | 53 to 0 |
 //! |---|---|---|---|
@@ -26,13 +26,56 @@ const CLAIMED: u64 = 1 << 63;
 /// Indexed by all the bits from the slot up, so that one look also refuses a claimed message.
 static SLOTS: [AtomicPtr<Ep>; 1 << (64 - SLOT_SHIFT)] = [const { AtomicPtr::new(null_mut()) }; _];
 
-/// `psm2_ep_t`, and `psm2_mq_t` too, since an endpoint has one MQ.
+/// What a `psm2_ep_t` points to. Mercury reads the MQ from where the vendor's structure has it.
+#[repr(C, align(32))]
+struct Face {
+    _unused: [u64; 2],
+    mq: EpHandle,
+}
+
+/// One for each slot.
+static FACES: [Face; MAX_ENDPOINTS + 1] = {
+    let mut faces = [const { Face { _unused: [0; 2], mq: EpHandle::NULL } }; _];
+    let mut slot = 0;
+    while slot < faces.len() {
+        faces[slot].mq = EpHandle((slot as u64) << SLOT_SHIFT);
+        slot += 1;
+    }
+    faces
+};
+
+/// `psm2_ep_t`: the address of a [`Face`].
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct EpPointer(pub usize);
+
+impl EpPointer {
+    #[inline(always)]
+    pub fn handle(self) -> EpHandle {
+        // The rotation puts a misaligned one out of range too.
+        let slot =
+            self.0.wrapping_sub(FACES.as_ptr().addr()).rotate_right(size_of::<Face>().ilog2());
+        match slot {
+            1..=MAX_ENDPOINTS => EpHandle((slot as u64) << SLOT_SHIFT),
+            _ if self.0 == 0 => EpHandle::NULL,
+            _ => EpHandle::INVALID,
+        }
+    }
+}
+
+/// `psm2_mq_t`, which names its endpoint too, since an endpoint has one MQ.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(transparent)]
 pub struct EpHandle(pub u64);
 
 impl EpHandle {
     pub const NULL: Self = Self(0);
+    const INVALID: Self = Self(1);
+
+    pub fn pointer(self) -> EpPointer {
+        let face = FACES[1..].get(((self.0 >> SLOT_SHIFT) as usize).wrapping_sub(1));
+        EpPointer(face.map_or(0, |face| std::ptr::from_ref(face).expose_provenance()))
+    }
 
     /// The handle of a process's `serial`th endpoint. Slots take turns, so that a closed handle
     /// stays invalid for as long as it can.

@@ -6,6 +6,7 @@
 
 mod abi;
 mod endpoint;
+mod epid;
 mod exports;
 mod fault;
 mod fork;

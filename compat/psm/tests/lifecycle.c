@@ -1,4 +1,5 @@
 /* The library in its host process: jobs, loading, memory, forks and stacks. */
+#include <arpa/inet.h>
 #include <dlfcn.h>
 #include <malloc.h>
 #include <pthread.h>
@@ -195,7 +196,33 @@ static void a_stack_of_32_kib_is_enough(void) {
   CHECK(is_over);
 }
 
+/* The proof also runs this on addresses whose top bits are set. */
+static void handles_are_as_mercury_reads_them(void) {
+  open_pair();
+  connect_pair();
+  EQUAL(my_id >> 62, 0);
+  CHECK(((psm2_mq_t *)ep)[2] == mq);
+  if (getenv("NODE")) EQUAL(psm2_epid_nid(peer_id), ntohl(inet_addr(getenv("NODE"))));
+  OK(psm2_error_register_handler(NULL, listen_for_errors));
+  EQUAL(psm2_poll((psm2_ep_t)((char *)ep + 8)), PSM2_PARAM_ERR);
+  EQUAL(psm2_poll((psm2_ep_t)&my_id), PSM2_PARAM_ERR);
+  close_pair();
+}
+
+/* The proof counts their lines of counters. A forked child has none of its own to print. */
+static void one_endpoint_is_closed_and_one_left_open(void) {
+  open_pair();
+  connect_pair();
+  meet(peer);
+  if (rank) exit(psm2_finalize());
+  expect_exit(child, 0);
+  if ((child = fork()) == 0) exit(0);
+  expect_exit(child, 0);
+}
+
 int main(void) {
+  RUN(one_endpoint_is_closed_and_one_left_open);
+  RUN(handles_are_as_mercury_reads_them);
   RUN(peers_share_both_the_key_and_the_name_of_their_job);
   RUN(a_connect_lasts_for_its_callers_time);
   RUN(a_connect_lasts_for_the_variables_time);

@@ -143,6 +143,11 @@ impl Address {
         self.0 as u16
     }
 
+    /// The incarnation of a new endpoint. Its top two bits are clear, as PSM's ids need the room.
+    pub(crate) fn draw_incarnation(random: u64) -> u16 {
+        (random as u16 & u16::MAX >> 2).max(1)
+    }
+
     /// Another life of the same port.
     pub fn with_incarnation(self, incarnation: u16) -> Self {
         Self::pack((self.0 >> 32) as u32, self.port(), incarnation)

@@ -100,7 +100,8 @@ impl<C: Carrier, K: Clock> Network<C, K> {
         timeout: Duration,
         random: u64,
     ) -> Self {
-        let address = Address::from_socket_addr(carrier.local().into(), (random as u16).max(1))
+        let incarnation = Address::draw_incarnation(random);
+        let address = Address::from_socket_addr(carrier.local().into(), incarnation)
             .expect("a carrier's address has a number");
         let timeout = Nanos::try_from(timeout.as_nanos()).unwrap_or(NEVER);
         Self {

@@ -10,7 +10,7 @@ use super::{call, required};
 use crate::abi::{AmParameters, Code};
 use crate::endpoint::Ep;
 use crate::fault::{Fault, Outcome};
-use crate::handle::EpHandle;
+use crate::handle::{EpHandle, EpPointer};
 use crate::library;
 use crate::peers::Epaddr;
 
@@ -131,34 +131,37 @@ fn complete_later(
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn psm_am_register_handlers(
-    ep: EpHandle,
+    ep: EpPointer,
     handlers: *const Option<PsmHandler>,
     count: c_int,
     numbers: *mut c_int,
 ) -> Code {
+    let ep = ep.handle();
     // SAFETY: the handlers and the numbers are distinct arrays of `count` elements.
     call(ep, || unsafe { register(ep, (handlers, count), numbers, |_, it| Handler::Psm(it)) })
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn psm2_am_register_handlers(
-    ep: EpHandle,
+    ep: EpPointer,
     handlers: *const Option<Psm2Handler>,
     count: c_int,
     numbers: *mut c_int,
 ) -> Code {
+    let ep = ep.handle();
     // SAFETY: the handlers and the numbers are distinct arrays of `count` elements.
     call(ep, || unsafe { register(ep, (handlers, count), numbers, |_, it| Handler::Psm2(it)) })
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn psm2_am_register_handlers_2(
-    ep: EpHandle,
+    ep: EpPointer,
     handlers: *const Option<HandlerWithContext>,
     count: c_int,
     contexts: *const *mut c_void,
     numbers: *mut c_int,
 ) -> Code {
+    let ep = ep.handle();
     call(ep, || {
         // SAFETY: there is a context for each of the `count` handlers.
         let contexts = required(unsafe { memory::slice(contexts, count) }, "hctx")?;
@@ -169,7 +172,8 @@ unsafe extern "C" fn psm2_am_register_handlers_2(
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn psm2_am_unregister_handlers(handle: EpHandle) {
+extern "C" fn psm2_am_unregister_handlers(ep: EpPointer) {
+    let handle = ep.handle();
     call(handle, || {
         let ep = library::endpoint(handle)?;
         let mut next = lock(&ep.active_handlers);
@@ -233,8 +237,9 @@ twins! {
 
     /// Fills in as much as the caller's version of the structure has.
     fn psm2_am_get_parameters / psm_am_get_parameters(
-        ep: EpHandle, parameters: *mut u8, room: usize, filled: Option<&mut usize>,
+        ep: EpPointer, parameters: *mut u8, room: usize, filled: Option<&mut usize>,
     ) -> Code {
+        let ep = ep.handle();
         call(ep, || {
             let limits = library::endpoint(ep)?.interface.active_limits();
             // SAFETY: the program's structure has `room` bytes.

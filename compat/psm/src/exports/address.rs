@@ -4,16 +4,15 @@ use std::ffi::{c_char, c_int, c_void};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use tagwire::Address;
 use tagwire_compat::{lock, memory};
 
 use super::{call, required};
 use crate::abi::{Code, EpConn, EpInfo, Uuid};
 use crate::endpoint::{Ep, node_of};
 use crate::fault::{Fault, Outcome};
-use crate::handle::EpHandle;
-use crate::library;
+use crate::handle::{EpHandle, EpPointer};
 use crate::peers::Epaddr;
+use crate::{epid, library};
 
 fn open_endpoints() -> Outcome<Vec<Arc<Ep>>> {
     let library = library::state();
@@ -24,11 +23,11 @@ fn open_endpoints() -> Outcome<Vec<Arc<Ep>>> {
 }
 
 fn look_up(endpoints: &[Arc<Ep>], epid: u64, connection: Option<&mut EpConn>) -> Outcome {
-    let (address, connection) = (Address::from_bits(epid), required(connection, "epconn")?);
+    let (address, connection) = (epid::address(epid), required(connection, "epconn")?);
     let entry = endpoints.iter().find_map(|ep| ep.lookup(address)).ok_or_else(|| {
         Fault::new(Code::EPID_UNKNOWN, format_args!("there is no connection to {address}"))
     })?;
-    *connection = EpConn { addr: entry.as_ptr(), ep: entry.ep.0, mq: entry.ep.0 };
+    *connection = EpConn { addr: entry.as_ptr(), ep: entry.ep.pointer().0 as u64, mq: entry.ep.0 };
     Ok(Code::OK)
 }
 
@@ -50,8 +49,8 @@ unsafe fn list<Key: Default>(count: Option<&mut c_int>, infos: *mut EpInfo<Key>)
     let endpoints = open_endpoints()?;
     for (info, ep) in infos.iter_mut().zip(&endpoints) {
         *info = EpInfo {
-            ep: ep.handle.0,
-            epid: ep.endpoint.address().to_bits(),
+            ep: ep.handle.pointer().0 as u64,
+            epid: epid::of(ep.endpoint.address()),
             uuid: ep.job,
             jkey: Key::default(),
             uuid_str: text_of(ep.job),
@@ -75,17 +74,18 @@ unsafe extern "C" fn psm_ep_query(count: Option<&mut c_int>, infos: *mut EpInfo<
 
 #[unsafe(no_mangle)]
 extern "C" fn psm2_ep_epid_lookup2(
-    ep: EpHandle,
+    ep: EpPointer,
     epid: u64,
     connection: Option<&mut EpConn>,
 ) -> Code {
+    let ep = ep.handle();
     call(ep, || look_up(&[library::endpoint(ep)?], epid, connection))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn psm2_epaddr_to_epid(epaddr: Option<&Epaddr>, epid: Option<&mut u64>) -> Code {
     call(EpHandle::NULL, || {
-        *required(epid, "epid")? = required(epaddr, "epaddr")?.peer.address().to_bits();
+        *required(epid, "epid")? = epid::of(required(epaddr, "epaddr")?.peer.address());
         Ok(Code::OK)
     })
 }
@@ -96,27 +96,28 @@ twins! {
     }
 
     fn psm2_ep_epid_share_memory / psm_ep_epid_share_memory(
-        ep: EpHandle, epid: u64, result: Option<&mut c_int>,
+        ep: EpPointer, epid: u64, result: Option<&mut c_int>,
     ) -> Code {
+        let ep = ep.handle();
         call(ep, || {
-            let shares = library::endpoint(ep)?.shares_host_with(Address::from_bits(epid));
+            let shares = library::endpoint(ep)?.shares_host_with(epid::address(epid));
             *required(result, "result")? = shares.into();
             Ok(Code::OK)
         })
     }
 
     fn psm2_epid_nid / psm_epid_nid(epid: u64) -> u64 {
-        node_of(Address::from_bits(epid))
+        node_of(epid::address(epid))
     }
 
     /// The UDP port, which tells a host's endpoints apart.
     fn psm2_epid_context / psm_epid_context(epid: u64) -> u64 {
-        Address::from_bits(epid).socket().port().into()
+        epid::address(epid).socket().port().into()
     }
 
     /// An older name for the context.
     fn psm2_epid_port / psm_epid_port(epid: u64) -> u64 {
-        Address::from_bits(epid).socket().port().into()
+        epid::address(epid).socket().port().into()
     }
 
     /// The label appears in error messages.

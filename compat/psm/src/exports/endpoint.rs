@@ -3,16 +3,15 @@
 use std::ffi::c_int;
 use std::time::Duration;
 
-use tagwire::Address;
 use tagwire_compat::memory;
 
 use super::options::set_mq_option;
 use super::{call, manner_of, required, timeout_of};
 use crate::abi::{self, Code, OpenOptions, Uuid};
 use crate::fault::{Fault, Outcome};
-use crate::handle::EpHandle;
-use crate::library;
+use crate::handle::{EpHandle, EpPointer};
 use crate::peers::Epaddr;
+use crate::{epid, library};
 
 /// Null asks for the defaults. Only the fields that every version of the structure has are read.
 ///
@@ -58,7 +57,7 @@ fn record(errors: &mut [Code], outcomes: impl Iterator<Item = (usize, Outcome)>)
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn psm2_ep_disconnect2(
-    handle: EpHandle,
+    ep: EpPointer,
     count: c_int,
     epaddrs: *mut Option<&Epaddr>,
     mask: *const c_int,
@@ -66,6 +65,7 @@ unsafe extern "C" fn psm2_ep_disconnect2(
     mode: c_int,
     timeout: i64,
 ) -> Code {
+    let handle = ep.handle();
     call(handle, || {
         let (ep, manner) = (library::endpoint(handle)?, manner_of(mode, timeout)?);
         // SAFETY: each array is null or has `count` elements. The mask has been read by the time
@@ -90,7 +90,7 @@ unsafe extern "C" fn psm2_ep_disconnect2(
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn psm2_ep_disconnect(
-    ep: EpHandle,
+    ep: EpPointer,
     count: c_int,
     epaddrs: *mut Option<&Epaddr>,
     mask: *const c_int,
@@ -129,7 +129,7 @@ twins! {
 
     fn psm2_ep_open / psm_ep_open(
         job: Option<&Uuid>, options: *const OpenOptions,
-        handle: Option<&mut EpHandle>, epid: Option<&mut u64>,
+        handle: Option<&mut EpPointer>, epid: Option<&mut u64>,
     ) -> Code {
         call(EpHandle::NULL, || {
             library::state().interface()?;
@@ -137,25 +137,26 @@ twins! {
             // SAFETY: the options are null, or a structure of some version of the header.
             unsafe { check_options(options) }?;
             let ep = library::open(*required(job, "the job key")?)?;
-            (*handle, *epid) = (ep.handle, ep.endpoint.address().to_bits());
+            (*handle, *epid) = (ep.handle.pointer(), epid::of(ep.endpoint.address()));
             Ok(Code::OK)
         })
     }
 
-    fn psm2_ep_close / psm_ep_close(ep: EpHandle, mode: c_int, timeout: i64) -> Code {
-        call(ep, || library::close(ep, manner_of(mode, timeout)?))
+    fn psm2_ep_close / psm_ep_close(ep: EpPointer, mode: c_int, timeout: i64) -> Code {
+        call(ep.handle(), || library::close(ep.handle(), manner_of(mode, timeout)?))
     }
 
     fn psm2_ep_connect / psm_ep_connect(
-        handle: EpHandle, count: c_int, epids: *const u64, mask: *const c_int,
+        ep: EpPointer, count: c_int, epids: *const u64, mask: *const c_int,
         errors: *mut Code, epaddrs: *mut *const Epaddr, timeout: i64,
     ) -> Code {
+        let handle = ep.handle();
         call(handle, || {
             let ep = library::endpoint(handle)?;
             // SAFETY: the mask and the ids are null, or have `count` elements.
             let (selected, epids) = unsafe { (selected(count, mask)?, memory::slice(epids, count)) };
             let epids = required(epids, "array_of_epid")?;
-            let addresses: Vec<_> = selected.iter().map(|&at| Address::from_bits(epids[at])).collect();
+            let addresses: Vec<_> = selected.iter().map(|&at| epid::address(epids[at])).collect();
             // SAFETY: they are distinct arrays of `count` elements. The addresses may overwrite the
             // ids, which have been copied.
             let (errors, epaddrs) =
@@ -172,9 +173,10 @@ twins! {
 
     /// Messages are kept from the moment that the endpoint opens, so this only names its MQ.
     fn psm2_mq_init / psm_mq_init(
-        handle: EpHandle, _order_mask: u64, options: *const abi::OptKey, count: c_int,
+        ep: EpPointer, _order_mask: u64, options: *const abi::OptKey, count: c_int,
         mq: Option<&mut EpHandle>,
     ) -> Code {
+        let handle = ep.handle();
         call(handle, || {
             let (ep, mq) = (library::endpoint(handle)?, required(mq, "mq")?);
             // SAFETY: there are `count` options, which stay unchanged during the call.
@@ -195,7 +197,8 @@ twins! {
         })
     }
 
-    fn psm2_poll / psm_poll(handle: EpHandle) -> Code {
+    fn psm2_poll / psm_poll(ep: EpPointer) -> Code {
+        let handle = ep.handle();
         call(handle, || {
             // SAFETY: no thread closes an endpoint while another moves messages on it.
             let ep = unsafe { handle.get() }?;

@@ -10,7 +10,7 @@ use crate::abi::{
     Code, HANDLER_DEFAULT, HANDLER_NONE, Interface, LIB_REFCOUNT_CAP, MULTI_EP_CAP, Uuid,
 };
 use crate::fault::{Fault, Handler, HandlerFn, Token};
-use crate::handle::EpHandle;
+use crate::handle::{EpHandle, EpPointer};
 use crate::library;
 
 fn initialize(interface: Interface, major: Option<&mut c_int>, minor: Option<&mut c_int>) -> Code {
@@ -48,8 +48,9 @@ twins! {
     }
 
     fn psm2_error_register_handler / psm_error_register_handler(
-        ep: EpHandle, handler: *const c_void,
+        ep: EpPointer, handler: *const c_void,
     ) -> Code {
+        let ep = ep.handle();
         call(ep, || {
             let handler = match handler.addr() as isize {
                 0 => return Err(Fault::null("the handler")),

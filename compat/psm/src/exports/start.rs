@@ -8,7 +8,7 @@ use tagwire_compat::memory;
 use super::{call, required};
 use crate::abi::{Code, MQ_FLAG_SENDSYNC, MQ_IRECV_FP, MQ_ISEND_FP, TagWords};
 use crate::fault::{Fault, Outcome};
-use crate::handle::{EpHandle, RequestHandle};
+use crate::handle::{EpHandle, EpPointer, RequestHandle};
 use crate::peers::Epaddr;
 
 #[inline(always)]
@@ -179,7 +179,7 @@ unsafe extern "C" fn psm2_mq_irecv2(
 /// The vendor's variant for use within a handler. Here every call is fit for that.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn psm2_mq_fp_msg(
-    _ep: EpHandle,
+    _ep: EpPointer,
     mq: EpHandle,
     peer: Option<&Epaddr>,
     tag: Option<&TagWords>,
