@@ -2,6 +2,9 @@
 //!
 //! It sets variables and then becomes the program, so signals and the exit status need no passing on.
 
+mod bypass;
+mod forwarding;
+
 use std::ffi::{OsStr, OsString};
 use std::io::{self, ErrorKind};
 use std::os::unix::process::CommandExt;
@@ -13,11 +16,13 @@ use crate::values::DEVICE_HELP;
 
 const NOTES: &str = "\
 The libraries are looked for in the folder lib, beside the folder that holds this command. The \
-exit status is the program's own, or 127 if it was not found, or 126 if it could not be started.
+exit status is the program's own, or 127 if it was not found, or 126 if it could not be started. A \
+launcher hands the settings to all its ranks, on every host. A warning names what would keep the \
+traffic away from Tagwire.
 
 Examples:
-  mpirun -np 4 tagwire exec --ofi -- ./program
-  mpirun -np 4 --mca pml cm --mca mtl psm2 tagwire exec --psm -- ./program
+  tagwire exec --ofi -- mpiexec -n 4 ./program
+  tagwire exec --psm -- mpiexec -n 4 ./program
   tagwire exec --rdma -- rping -s";
 
 #[derive(clap::Args)]
@@ -36,7 +41,7 @@ struct Interfaces {
     /// Use Tagwire's libpsm2 and libpsm_infinipath, even if the program looks for a card first
     #[arg(long)]
     psm: bool,
-    /// Have libfabric, Open MPI and MPICH use Tagwire's libfabric provider
+    /// Have libfabric, Open MPI, MPICH and Intel MPI use Tagwire's libfabric provider
     #[arg(long)]
     ofi: bool,
     /// Use Tagwire's librdmacm and libibverbs
@@ -56,8 +61,12 @@ struct Interface {
     search_path: &'static str,
     /// A library in the folder to preload.
     preload: Option<&'static str>,
+    /// The system's libraries that those in the folder stand in for.
+    replaces: &'static [&'static str],
     /// Variables to set unless the user has.
     defaults: &'static [(&'static str, &'static str)],
+    /// Other values of those that also lead to Tagwire, and so get no warning.
+    alternatives: &'static [(&'static str, &'static str)],
 }
 
 const PSM: Interface = Interface {
@@ -66,7 +75,24 @@ const PSM: Interface = Interface {
     library: "libpsm2.so.2",
     search_path: "LD_LIBRARY_PATH",
     preload: Some("libtagwire-psm-preload.so"),
-    defaults: &[],
+    replaces: &["libpsm2.so.2", "libpsm_infinipath.so.1"],
+    defaults: &[
+        ("FI_PROVIDER", "psm2,psm"),
+        ("OMPI_MCA_pml", "cm"),
+        ("OMPI_MCA_mtl", "psm2"),
+        // Debian also rules out pt2pt, which is what carries windows over PSM.
+        ("OMPI_MCA_osc", "^ucx"),
+        ("MPIR_CVAR_CH4_NETMOD", "ofi"),
+        // Otherwise MPICH, Intel MPI and pscom keep a host's own traffic to themselves.
+        ("MPIR_CVAR_NOLOCAL", "1"),
+        ("I_MPI_FABRICS", "ofi"),
+        ("PSP_SHM", "0"),
+    ],
+    alternatives: &[
+        ("OMPI_MCA_mtl", "psm,ofi"),
+        ("OMPI_MCA_osc", "pt2pt,sm"),
+        ("MPIR_CVAR_NOLOCAL", "yes,true,on"),
+    ],
 };
 
 const OFI: Interface = Interface {
@@ -75,6 +101,7 @@ const OFI: Interface = Interface {
     library: "libtagwire-fi.so",
     search_path: "FI_PROVIDER_PATH",
     preload: None,
+    replaces: &[],
     defaults: &[
         ("FI_PROVIDER", "tagwire"),
         ("OMPI_MCA_pml", "cm"),
@@ -85,9 +112,11 @@ const OFI: Interface = Interface {
         // Below sm's, as in Open MPI 5. In 4.1.4, rdma crashes on memory that one host's ranks share.
         ("OMPI_MCA_osc_rdma_priority", "20"),
         ("MPIR_CVAR_CH4_NETMOD", "ofi"),
-        // Otherwise MPICH keeps a host's own traffic to itself.
+        // Otherwise MPICH and Intel MPI keep a host's own traffic to themselves.
         ("MPIR_CVAR_NOLOCAL", "1"),
+        ("I_MPI_FABRICS", "ofi"),
     ],
+    alternatives: &[("OMPI_MCA_osc", "pt2pt"), ("MPIR_CVAR_NOLOCAL", "yes,true,on")],
 };
 
 const RDMA: Interface = Interface {
@@ -96,7 +125,9 @@ const RDMA: Interface = Interface {
     library: "librdmacm.so.1",
     search_path: "LD_LIBRARY_PATH",
     preload: None,
+    replaces: &["librdmacm.so.1", "libibverbs.so.1"],
     defaults: &[],
+    alternatives: &[],
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -132,12 +163,17 @@ pub fn run(arguments: Arguments) -> Outcome {
     let (program, rest) = arguments.command.split_first().expect("clap requires a command");
     let mut command = Command::new(program);
     let Interfaces { psm, ofi, rdma } = arguments.interfaces;
-    for (is_chosen, interface) in [(psm, PSM), (ofi, OFI), (rdma, RDMA)] {
-        if is_chosen {
-            interface.apply(prefix, &mut command)?;
-        }
+    // Where two have a default for one variable, the first wins.
+    let all = [ofi.then_some(&OFI), psm.then_some(&PSM), rdma.then_some(&RDMA)];
+    let chosen = Vec::from_iter(all.into_iter().flatten());
+    for interface in &chosen {
+        interface.apply(prefix, &mut command)?;
     }
-    Err(NotStarted { program: program.into(), cause: command.args(rest).exec() }.into())
+    forwarding::ask_launchers(&mut command);
+    for bypass in bypass::find(command.args(rest), &chosen) {
+        crate::remark(format_args!("tagwire: warning: {bypass}"));
+    }
+    Err(NotStarted { program: program.into(), cause: command.exec() }.into())
 }
 
 impl Interface {
@@ -161,9 +197,8 @@ impl Interface {
             command.env("LD_PRELOAD", list([value_of(command, "LD_PRELOAD"), Some(ours.into())]));
         }
         for (name, value) in self.defaults {
-            if value_of(command, name).is_none() {
-                command.env(name, value);
-            }
+            // The user's own value is set too, so that launchers hand it on.
+            command.env(name, value_of(command, name).unwrap_or(value.into()));
         }
         Ok(())
     }
