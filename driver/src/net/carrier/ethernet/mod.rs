@@ -20,7 +20,7 @@ use super::capture::Capture;
 use super::{Arrival, Carrier, Datagram};
 use crate::frame::Frame;
 use crate::host::{Host, InterfaceAddress, Obstacle, Record, Unavailable};
-use crate::{DeviceSpec, Error, Locator, Options};
+use crate::{DeviceKind, DeviceSpec, Error, Locator, Options};
 use port::ReceiveBatch;
 use route::Addressing;
 use sharing::Lease;
@@ -67,17 +67,12 @@ impl EthernetCarrier {
         port: u16,
         prepare: impl FnOnce(&mut Options) -> Result<Capture, Error>,
     ) -> Result<Self, Error> {
-        let poller = Poller::new()?;
+        let (poller, mut batch) = (Poller::new()?, Box::<ReceiveBatch>::default());
+        // A back end maps the frames, and has no right to the plaintext.
+        batch.bounce = matches!(spec.kind, DeviceKind::VhostUser(_)).then(Vec::new);
         let lease = Lease::take(spec, prepare, |interface| interface.bind(port, &poller))?;
         let backlog = lease.with(|interface| interface.backlog());
-        Ok(Self {
-            local: lease.local,
-            backlog,
-            lease,
-            batch: Box::default(),
-            lent: Vec::new(),
-            poller,
-        })
+        Ok(Self { local: lease.local, backlog, lease, batch, lent: Vec::new(), poller })
     }
 
     /// A name, without a port, that leads to this very NIC.
@@ -127,7 +122,7 @@ impl Carrier for EthernetCarrier {
 
     #[inline]
     fn lend(&mut self, to: Locator, len: usize) -> Option<&mut [u8]> {
-        let port = self.local.port();
+        let port = self.batch.bounce.is_none().then_some(self.local.port())?;
         // It is filled with the lock released, so endpoints that share a NIC encrypt in parallel.
         let frame = self.lent.push_mut(self.lease.with(move |it| it.lend(port, to, len))?);
         let start = frame.len() - len;

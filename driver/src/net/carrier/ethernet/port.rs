@@ -32,6 +32,8 @@ pub struct ReceiveBatch {
     queue: DemuxQueue,
     /// Frames, with their payloads' senders and places. The next receive recycles them.
     pub frames: Vec<((Locator, Ecn), Range<usize>, Frame)>,
+    /// Where payloads are decrypted, if another process can read the frames.
+    pub bounce: Option<Vec<u8>>,
 }
 
 impl ReceiveBatch {
@@ -44,7 +46,12 @@ impl ReceiveBatch {
         let count = payloads.len() + self.frames.len();
         payloads.drain(|(from, ecn), payload| deliver(Arrival::Payload(from, payload, ecn)));
         for ((from, ecn), place, frame) in &mut self.frames {
-            deliver(Arrival::Payload(*from, &mut frame[place.clone()], *ecn));
+            let mut payload = &mut frame[place.clone()];
+            if let Some(bounce) = &mut self.bounce {
+                (*payload).clone_into(bounce);
+                payload = bounce;
+            }
+            deliver(Arrival::Payload(*from, payload, *ecn));
         }
         // What a peer sent before it closed comes ahead of the refusals that followed.
         count + hints.deliver(deliver)
@@ -119,5 +126,28 @@ impl Port {
         if std::mem::take(&mut self.timer_is_set) {
             self.timer.set(None);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::frame::Nic;
+
+    #[test]
+    fn no_plaintext_is_left_in_a_frame_that_another_process_can_read() {
+        let wire = format!("emu-eth,wire=bounce-{}", tagwire_os::random().unwrap());
+        let mut nic = Nic::open(&wire).unwrap();
+        let mut frame = nic.alloc().unwrap();
+        frame.append(b"sealed").unwrap();
+        let from = (Locator::new([192, 0, 2, 1].into(), 7), Ecn::Unmarked);
+        let (frames, bounce) = (vec![(from, 0..6, frame)], Some(Vec::new()));
+        let mut batch = ReceiveBatch { frames, bounce, ..ReceiveBatch::default() };
+        let count = batch.deliver(|arrival| {
+            let Arrival::Payload(_, payload, _) = arrival else { panic!("it is a payload") };
+            assert_eq!(payload, b"sealed");
+            payload.copy_from_slice(b"opened");
+        });
+        assert_eq!((count, &batch.frames[0].2[..]), (1, &b"sealed"[..]));
     }
 }
