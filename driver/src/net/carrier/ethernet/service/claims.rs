@@ -13,6 +13,7 @@ use rustix::io::Errno;
 use tagwire_os::{Attempt, OsError, PrivateFd, growing_file};
 
 use super::folder::{entries, open, set_mode};
+use super::messages::OPEN_PORTS;
 
 /// The folder that they are in.
 #[derive(Debug)]
@@ -54,8 +55,9 @@ impl Claims {
         growing_file(|| rustix::io::write(&secret, &token.to_le_bytes())).to(action)?;
         let file = open(&claim, new).to(action)?;
         flock(&file, FlockOperation::LockExclusive).to(action)?;
-        // Others can see from it that a service is awaited.
-        set_mode(&claim, 0o644).to(action)?;
+        // Others can see from it that a service is awaited. They could also lock it once its owner
+        // has gone, so a reserved port's stays closed to them.
+        set_mode(&claim, if port < OPEN_PORTS { 0o600 } else { 0o644 }).to(action)?;
         Ok((file, token))
     }
 

@@ -175,8 +175,15 @@ fn tidy(base: &Path) -> Result<PrivateFd, Errno> {
     Ok(turn)
 }
 
-fn bases() -> [PathBuf; 2] {
-    ["/run/tagwire/services".into(), format!("/tmp/tagwire-{}", geteuid().as_raw()).into()]
+/// The last goes when the user logs out, so it is only for one whose name in `/tmp` is taken.
+fn bases() -> [PathBuf; 3] {
+    let user = geteuid().as_raw();
+    [
+        "/run/tagwire/services".into(),
+        format!("/tmp/tagwire-{user}"),
+        format!("/run/user/{user}/tagwire"),
+    ]
+    .map(PathBuf::from)
 }
 
 /// Who alone can write in `base`, if that is root or this user.
@@ -233,9 +240,10 @@ pub(super) fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
     fs::set_permissions(path, fs::Permissions::from_mode(mode))
 }
 
-/// A file that this creates is closed to other users.
+/// A file that this creates is closed to other users. A link or a pipe in its place does no harm.
 pub(super) fn open(path: &Path, flags: OFlags) -> Result<PrivateFd, Errno> {
-    PrivateFd::open(|| rustix::fs::open(path, flags | OFlags::CLOEXEC, Mode::RUSR | Mode::WUSR))
+    let flags = flags | OFlags::CLOEXEC | OFlags::NOFOLLOW | OFlags::NONBLOCK;
+    PrivateFd::open(|| rustix::fs::open(path, flags, Mode::RUSR | Mode::WUSR))
 }
 
 pub(super) fn entries(folder: &Path) -> Vec<PathBuf> {
