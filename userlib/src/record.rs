@@ -53,7 +53,7 @@ impl Record<'_> {
     /// Whether it was given any memory, as an atomic is only if it fetches.
     #[inline]
     pub fn has_buffer(&self) -> bool {
-        self.operation.buffer.len() > 0 || !self.operation.segments().is_empty()
+        !self.operation.buffer.is_empty() || !self.operation.segments().is_empty()
     }
 
     /// Whether it has an [`error`](Self::error).

@@ -117,7 +117,8 @@ impl Engine {
             }
         } else if operation.kind == Kind::Atomic {
             // It is still to take effect, and only its results are unwanted.
-            operation.buffer = vec![0; operation.buffer.len()].into();
+            operation.options().segments.clear();
+            operation.buffer = vec![0; operation.len].into();
         } else if operation.is_inbound()
             || is_deferred && !is_own && !operation.segments().is_empty()
         {
