@@ -262,7 +262,7 @@ impl Parts {
 
     fn on_access(&mut self, peer: Peer, packet: Packet, payload: View<'_>) -> Option<()> {
         let mut access = RemoteAccess::decode(packet, payload)?;
-        self.transport.press_for_request(peer, 0);
+        self.transport.press_for_request(peer, access.answer_len());
         let key = packet.subject();
         let (vetted, pair) = match is_wire_key(key) && !self.rma.regions.contains_key(&key) {
             true => self.pairs().vet(peer, packet, access.needs()),

@@ -63,6 +63,11 @@ impl<'a> RemoteAccess<'a> {
         Some(Self { packet, len, label: label as u32, bytes, ticket, vector: None })
     }
 
+    /// The bytes of a copy that its answer holds until it has left.
+    pub fn answer_len(&self) -> usize {
+        if self.ticket.is_none() && self.needs() != Access::Write { self.len } else { 0 }
+    }
+
     /// The rights that it takes.
     pub fn needs(&self) -> Access {
         match self.vector {
@@ -200,5 +205,25 @@ impl Rma {
             (options.offset, options.label, options.second_counter) = (offset, label, second);
         }
         Ok(operation)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Atomic, AtomicOp, Datatype};
+
+    #[test]
+    fn an_access_is_charged_for_the_answer_that_it_has_us_hold() {
+        let charge = |kind, value, payload: &[u8]| {
+            let packet = Packet::new(kind, 1, 0).with_value(value).with_operation(Some(Id::NONE));
+            RemoteAccess::decode(packet, payload.into()).unwrap().answer_len()
+        };
+        let atomic = Atomic::new(AtomicOp::Add, Datatype::U64);
+        let add = |fetches| Vector { atomic, len: 64, fetches }.to_word();
+        assert_eq!(charge(header::READ, 4096, &[]), 4096);
+        assert_eq!(charge(header::READ, 1 << 20, &[0; 16]), 0);
+        assert_eq!(charge(header::WRITE, 0, &[0; 64]), 0);
+        assert_eq!([true, false].map(|it| charge(header::ATOMIC, add(it), &[0; 64])), [64, 0]);
     }
 }

@@ -19,6 +19,9 @@ use crate::{Error, Kind, MAX_INJECT, Peer};
 const MAX_LEN: usize = (1 << 40) - 1;
 /// The longest read that is answered by a reply, which the target may have to hold a copy of.
 pub const SHORT_READ: usize = 8 << 10;
+/// The accesses that may be under way to one peer. Their answers are then less than the peer allows
+/// for before it takes us to be ignoring its backpressure, however much the path holds.
+const MOST_ACCESSES: usize = 16_384;
 /// How long an inject waits for its link to come up. Until it has, the peer knows nothing of us, and
 /// could not be told if we died. A peer that takes longer is stopped, and must not stop us.
 pub const HANDSHAKE: Duration = Duration::from_secs(1);
@@ -247,7 +250,9 @@ impl Transport {
                 }
                 Kind::Fence => false,
                 Kind::Send => self.send_operation(port, link, id, flags & flow::ANNOUNCE == 0)?,
-                _ if flags & flow::HOLD_REQUESTS != 0 => return Ok(false),
+                _ if flags & flow::HOLD_REQUESTS != 0 || accesses >= MOST_ACCESSES => {
+                    return Ok(false);
+                }
                 _ => self.send_operation(port, link, id, true)?,
             };
             self.done.operations[id].stage = Stage::Sent;
