@@ -41,6 +41,7 @@ pub struct Config {
     pub(crate) limits: Limits,
     pub(crate) timeout: Duration,
     pub(crate) prints_stats: bool,
+    pub(crate) has_local_id: bool,
 }
 
 impl Default for Config {
@@ -54,6 +55,7 @@ impl Default for Config {
             limits: Limits::default(),
             timeout: Duration::from_secs(10),
             prints_stats: false,
+            has_local_id: false,
         }
     }
 }

@@ -62,7 +62,8 @@ impl Endpoint {
 
     /// Opens an endpoint as `config` says.
     pub fn open_with(config: &Config) -> Result<Self, OpenError> {
-        let engine = new_engine(open_port(config)?, config);
+        let port = crate::connection::with_local_id(open_port(config)?, config, open_port)?;
+        let engine = new_engine(port, config);
         let endpoint = Self { shared: Shared::new(engine, config)?, _owner: None };
         endpoint.shared.deliver_at_exit();
         let helper = Some(Helper::start(&endpoint.shared)?);

@@ -74,7 +74,7 @@ pub use op::Op;
 pub use queue::Queue;
 #[doc(hidden)]
 pub use record::Record;
-pub use region::{Access, Region, RegionOptions, Remote};
+pub use region::{Access, Region, RegionOptions, Remote, Rights};
 pub use request::{Finished, Request, RequestId};
 pub use stats::Stats;
 pub use tagwire_driver::context::{Cause, DeviceStats, Traffic};

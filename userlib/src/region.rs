@@ -25,13 +25,37 @@ impl Access {
             (false, false) => None,
         }
     }
+}
 
-    pub(crate) fn covers(self, needs: Self) -> bool {
-        self == Self::ReadWrite || self == needs
+/// What peers may do, for interfaces in which atomics are a right of their own.
+#[doc(hidden)] // Internal: for the C libraries.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Rights {
+    access: Option<Access>,
+    /// Without this, an atomic takes the rights to read and write that it uses.
+    atomics: Option<bool>,
+}
+
+impl Rights {
+    pub const NONE: Self = Self::new(None, false);
+
+    pub const fn new(access: Option<Access>, atomics: bool) -> Self {
+        Self { access, atomics: Some(atomics) }
     }
 
-    pub(crate) fn allows_write(self) -> bool {
-        self != Self::Read
+    pub(crate) fn cover(self, (needs, is_atomic): (Access, bool)) -> bool {
+        let has_access = self.access.is_some_and(|it| it == Access::ReadWrite || it == needs);
+        self.atomics.filter(|_| is_atomic).unwrap_or(has_access)
+    }
+
+    fn allow_changes(self) -> bool {
+        self.cover((Access::Write, false)) || self.cover((Access::Write, true))
+    }
+}
+
+impl From<Option<Access>> for Rights {
+    fn from(access: Option<Access>) -> Self {
+        Self { access, atomics: None }
     }
 }
 
@@ -39,7 +63,7 @@ impl Access {
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct RegionOptions<'a> {
-    access: Access,
+    rights: Rights,
     key: Option<u64>,
     base: u64,
     context: u64,
@@ -53,8 +77,13 @@ pub struct RegionOptions<'a> {
 impl<'a> RegionOptions<'a> {
     /// These rights, a random key, and no reports.
     pub fn new(access: Access) -> Self {
+        Self::with_rights(Some(access).into())
+    }
+
+    #[doc(hidden)] // Internal: for the C libraries.
+    pub fn with_rights(rights: Rights) -> Self {
         Self {
-            access,
+            rights,
             key: None,
             base: 0,
             context: 0,
@@ -154,7 +183,7 @@ impl Endpoint {
     ) -> Result<Region, Failure> {
         let (Buffer(buffer), options) = (buffer.into(), options.into());
         let RegionOptions {
-            access,
+            rights,
             base,
             context,
             queue,
@@ -169,7 +198,7 @@ impl Endpoint {
         let mut owners = counters.chain(queue.map(|it| &it.endpoint));
         let key = if !owners.all(|owner| owner.is(self)) {
             Err(Error::Invalid("the counter or queue belongs to another endpoint"))
-        } else if access.allows_write() && !buffer.is_writable() {
+        } else if rights.allow_changes() && !buffer.is_writable() {
             Err(Error::Invalid("a read-only buffer cannot be opened to writes"))
         } else {
             options.key.map_or_else(|| Ok(tagwire_os::random()?), Ok)
@@ -184,7 +213,7 @@ impl Endpoint {
             Ok(key) if !engine.parts.rma.regions.contains_key(&key) => {
                 let region = RegionState {
                     buffer,
-                    access,
+                    rights,
                     base,
                     queue,
                     write_counters,

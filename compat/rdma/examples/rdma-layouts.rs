@@ -7,6 +7,7 @@ mod abi;
 fn main() {
     let mut layouts = tagwire_compat::layout::Layouts::of(&["rdma/rdma_cma.h"]);
     abi::verbs::check(&mut layouts);
+    abi::verbs::check_extended(&mut layouts);
     abi::cm::check(&mut layouts);
     print!("{layouts}");
 }

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::ffi::{c_char, c_int};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, RawFd};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -173,6 +175,22 @@ fn would_restart() -> bool {
         [libc::SIG_DFL, libc::SIG_IGN].contains(&action.sa_sigaction)
             || action.sa_flags & libc::SA_RESTART != 0
     })
+}
+
+/// A lock that one call takes, and another gives back.
+#[derive(Default)]
+pub struct Section(AtomicBool);
+
+impl Section {
+    pub fn enter(&self) {
+        while self.0.swap(true, Acquire) {
+            std::thread::yield_now();
+        }
+    }
+
+    pub fn leave(&self) {
+        self.0.store(false, Release);
+    }
 }
 
 /// The events that the program has got and not acknowledged. Destroying their subject waits.

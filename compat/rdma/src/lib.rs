@@ -8,6 +8,8 @@
 //! | `rdma_event_channel`, `ibv_comp_channel` | an event channel |
 //! | `ibv_pd`, `ibv_mr` | a domain, and its regions |
 //! | `ibv_qp`, `ibv_cq` | a queue pair, and a completion queue |
+//! | `ibv_srq` | a shared receive queue |
+//! | a LID, an asynchronous event | a local id, an alert |
 //!
 //! A pointer that the C interface requires to be valid or null is an `Option` of a reference.
 
@@ -17,5 +19,6 @@
 mod abi;
 mod call;
 mod cm;
+mod providers;
 mod unsupported;
 mod verbs;

@@ -2,30 +2,29 @@
 
 use std::ffi::{c_int, c_void};
 
-use crate::call::{Errno, code, minus_one, pointer};
+use crate::call::{code, minus_one, pointer};
 
 macro_rules! unsupported {
     ($convention:ident -> $result:ty: $($name:ident)*) => {$(
         #[unsafe(no_mangle)]
         extern "C" fn $name() -> $result {
-            $convention(|| Err(Errno::OPNOTSUPP))
+            $convention(|| Err($crate::call::Errno::OPNOTSUPP))
         }
     )*};
 }
+pub(crate) use unsupported;
 
 unsupported!(minus_one -> c_int:
-    rdma_create_srq rdma_create_srq_ex rdma_destroy_srq
     rdma_join_multicast rdma_join_multicast_ex rdma_leave_multicast
     rdma_set_local_ece rdma_get_remote_ece rdma_reject_ece ibv_rereg_mr
 );
 unsupported!(code -> c_int:
-    ibv_modify_srq ibv_query_srq ibv_destroy_srq ibv_attach_mcast ibv_detach_mcast
+    ibv_attach_mcast ibv_detach_mcast
     ibv_query_ece ibv_set_ece ibv_resolve_eth_l2_from_gid
     ibv_unimport_pd ibv_unimport_mr ibv_unimport_dm
 );
 unsupported!(pointer -> *mut c_void:
-    ibv_create_srq ibv_qp_to_qp_ex ibv_reg_dmabuf_mr
-    ibv_import_device ibv_import_pd ibv_import_mr ibv_import_dm
+    ibv_reg_dmabuf_mr ibv_import_device ibv_import_pd ibv_import_mr ibv_import_dm
 );
 
 /// With no rsockets, every descriptor is the kernel's.

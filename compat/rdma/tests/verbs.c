@@ -170,9 +170,8 @@ static void verbs_alone(void) {
     join(one, two), join(two, one);
     part.length = 65;
     CHECK(ibv_post_send(one, &work, &bad) == 0 && polled(sends).status == IBV_WC_LOC_PROT_ERR);
-    work.opcode = IBV_WR_ATOMIC_FETCH_AND_ADD;
+    work.opcode = IBV_WR_BIND_MW;
     CHECK(ibv_post_send(one, &work, &bad) == EOPNOTSUPP);
-    CHECK(!ibv_create_srq(pd, &(struct ibv_srq_init_attr){0}) && errno == EOPNOTSUPP);
 
     CHECK(ibv_dealloc_pd(pd) == EBUSY && ibv_destroy_cq(sends) == EBUSY);
     CHECK(ibv_destroy_qp(one) == 0 && ibv_destroy_qp(two) == 0 && ibv_destroy_qp(two) == EINVAL);

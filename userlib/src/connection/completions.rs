@@ -52,6 +52,17 @@ impl CompletionQueue {
         self.endpoint.look(|engine| self.pop(engine))
     }
 
+    /// Like [`poll`](Self::poll), but leaves a failure where it is.
+    #[doc(hidden)] // Internal: for the C libraries.
+    #[inline]
+    pub fn poll_success(&self) -> Option<Done> {
+        self.endpoint.look(|engine| {
+            let done = engine.done();
+            let next = *done.lists.queues[self.id].front()?;
+            done.operations[next].error().is_none().then(|| self.pop(engine))?
+        })
+    }
+
     /// Waits for the next completion. Once the endpoint is closed and the queue is empty, that has
     /// [`Error::Closed`], no buffer, and context zero.
     #[inline]
@@ -94,6 +105,12 @@ impl CompletionQueue {
             let armed = &mut engine.parts.connections.notification(self.id).armed;
             *armed = armed.filter(|&armed| armed == Notify::Any).or(Some(notify));
         });
+    }
+
+    /// How many completions it holds.
+    #[doc(hidden)] // Internal: for the C libraries.
+    pub fn waiting(&self) -> usize {
+        self.endpoint.shared.with(|engine| engine.done().lists.queues[self.id].len())
     }
 
     /// Drops the completions of the queue pair that has this number.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{CompletionQueue, Connection, QueuePair};
+use super::{CompletionQueue, Connection, QueuePair, SharedReceiveQueue};
 use crate::engine::connection::access::region_key;
 use crate::engine::connection::pair::Pair;
 use crate::{Access, Buffer, Endpoint, Error, Failure, Kind, Region, RegionOptions};
@@ -13,11 +13,12 @@ use crate::{Access, Buffer, Endpoint, Error, Failure, Kind, Region, RegionOption
 pub struct Options<'a> {
     queues: [Option<&'a CompletionQueue>; 2],
     depths: [usize; 2],
+    shared: Option<&'a SharedReceiveQueue>,
 }
 
 impl Default for Options<'_> {
     fn default() -> Self {
-        Self { queues: [None; 2], depths: [usize::MAX; 2] }
+        Self { queues: [None; 2], depths: [usize::MAX; 2], shared: None }
     }
 }
 
@@ -36,14 +37,19 @@ impl<'a> Options<'a> {
     pub fn depths(self, sends: usize, receives: usize) -> Self {
         Self { depths: [sends.max(1), receives.max(1)], ..self }
     }
+
+    /// Has it take its receives from `queue`, and refuse any that are posted to itself.
+    pub fn shared_receives(self, queue: &'a SharedReceiveQueue) -> Self {
+        Self { shared: Some(queue), ..self }
+    }
 }
 
 /// Regions and connections that belong together: a connection's peer reaches these regions and
 /// no others.
 #[derive(Clone, Debug)]
 pub struct Domain {
-    endpoint: Endpoint,
-    number: u32,
+    pub(super) endpoint: Endpoint,
+    pub(super) number: u32,
 }
 
 impl Endpoint {
@@ -80,14 +86,16 @@ impl Domain {
         let [sends, receives] =
             options.queues.map(|queue| queue.map(|it| it.id_at(&self.endpoint)).transpose());
         let (sends, receives) = (sends?, receives?);
+        let shared = options.shared.map(|it| it.id_at(&self.endpoint)).transpose()?;
         let (id, number) = self.endpoint.shared.with(|engine| {
             let connections = &mut engine.parts.connections;
             let (id, number) = connections.take_pair()?;
             let pair: &mut Pair = connections.pair(id);
             (pair.number, pair.domain, pair.key) = (number, self.number, key);
             (pair.sends.queue, pair.receives.queue) = (sends, receives);
+            pair.shared = shared;
             [pair.sends.depth, pair.receives.depth] = options.depths;
-            pair.access = Some(Access::ReadWrite);
+            pair.rights = Some(Access::ReadWrite).into();
             Ok::<_, Error>((id, number))
         })?;
         Ok(QueuePair { endpoint: self.endpoint.clone(), id, number })

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
-use super::{ConnectError, ConnectRequest};
+use super::{Alert, ConnectError, ConnectRequest};
 use crate::arena::Id;
 use crate::engine::Engine;
 use crate::engine::connection::channels::{Notice, Route, Subject, Waiting};
@@ -36,6 +36,8 @@ pub enum EventKind {
     Disconnected(Error),
     /// A completion queue has what it was [armed](super::CompletionQueue::arm) for.
     Completions,
+    /// A queue pair or shared receive queue has raised an [alert](super::QueuePair::set_alerts).
+    Alert(Alert),
     /// The program [posted](EventChannel::post) this.
     Posted(u64),
     /// The endpoint has been closed, so nothing more will happen. Its context is zero.
@@ -106,6 +108,7 @@ impl EventChannel {
             Notice::Failed(error) => EventKind::Failed(error),
             Notice::Disconnected(error) => EventKind::Disconnected(error),
             Notice::Completions => EventKind::Completions,
+            Notice::Alert(alert) => EventKind::Alert(alert),
             Notice::Posted(value) => EventKind::Posted(value),
             Notice::Closed => EventKind::Closed,
         };

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{ConnectError, Destination, EventChannel, QueuePair, Retries, Work, private_data};
 use crate::engine::connection::manager::Phase;
-use crate::{Access, Address, Error};
+use crate::{Access, Address, Error, Rights};
 
 /// Where a connection stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,9 +90,21 @@ impl Connection {
         self.endpoint.reroute(self.number(), channel, context);
     }
 
+    /// Has its channel get [`EventKind::Posted`](super::EventKind::Posted) with `value` after
+    /// `delay`, unless it is in a new handshake or connection by then. It must have had one before.
+    #[doc(hidden)] // Internal: for the C libraries.
+    pub fn post_after(&self, delay: Duration, value: u64) {
+        self.endpoint.with_pairs(|pairs, _| pairs.connections.remind(self.number(), delay, value));
+    }
+
     /// Sets what the peer may do to the domain's regions. At first it may read and write.
     pub fn set_access(&self, access: Option<Access>) {
-        self.with(|pair| pair.access = access);
+        self.set_rights(access.into());
+    }
+
+    #[doc(hidden)] // Internal: for the C libraries.
+    pub fn set_rights(&self, rights: Rights) {
+        self.with(|pair| pair.rights = rights);
     }
 
     /// Has it behave as a card's reliable queue pair does.

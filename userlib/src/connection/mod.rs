@@ -36,10 +36,12 @@ pub(crate) mod error;
 mod events;
 mod handshake;
 mod listener;
+mod local_id;
 mod pair;
 mod redirect;
 mod resolve;
 pub(crate) mod service;
+mod shared;
 pub(crate) mod work;
 
 pub use completions::CompletionQueue;
@@ -48,10 +50,12 @@ pub use error::{ConnectError, ListenError};
 pub use events::{Event, EventChannel, EventKind};
 pub use handshake::{Connection, State};
 pub use listener::{ConnectRequest, Listener};
+pub(crate) use local_id::with_local_id;
 pub use pair::QueuePair;
 pub(crate) use redirect::Redirectors;
 pub use service::{Destination, MAX_NAME, MAX_PRIVATE_DATA, Service};
-pub use work::{DatagramAddress, Done, MAX_DATAGRAM, Notify, Retries, Work};
+pub use shared::SharedReceiveQueue;
+pub use work::{Alert, DatagramAddress, Done, MAX_DATAGRAM, Notify, Retries, Work};
 
 fn private_data(bytes: &[u8]) -> Result<Vec<u8>, crate::Error> {
     crate::Error::check("the private data's length", bytes.len(), MAX_PRIVATE_DATA)?;

@@ -2,10 +2,11 @@
 
 use tagwire_driver::Port;
 
-use super::{Done, Work};
+use super::{Done, EventChannel, Work};
 use crate::arena::Id;
 use crate::engine::Engine;
 use crate::engine::connection::Pairs;
+use crate::engine::connection::channels::Subject;
 use crate::engine::connection::pair::{Listens, Pair};
 use crate::engine::operation::Target;
 use crate::{Endpoint, Error, Failure, Kind};
@@ -42,7 +43,7 @@ impl QueuePair {
     /// end yet.
     #[inline]
     pub fn post(&self, work: Work) -> Result<(), Failure> {
-        let listens = if work.is_quiet { Listens::QueueOnError } else { Listens::Queue };
+        let listens = work.listens();
         let post = move |engine: &mut Engine| {
             // The answers that would make room may have come.
             if work.kind != Kind::Receive && engine.parts.connections.pair(self.id).sends.is_full()
@@ -52,6 +53,38 @@ impl QueuePair {
             engine.with_pairs(|pairs, port| pairs.post(port, self.id, work, listens))
         };
         self.endpoint.shared.with(post).map(drop)
+    }
+
+    /// Posts all of `batch` in order and leaves it empty, or fails as [`post`](Self::post) would
+    /// and posts none.
+    pub fn post_all(&self, batch: &mut Vec<Work>) -> Result<(), Error> {
+        self.endpoint.shared.with(|engine| {
+            let check = |engine: &mut Engine| engine.parts.pairs().check_batch(self.id, batch);
+            check(engine).or_else(|_| {
+                engine.progress();
+                check(engine)
+            })?;
+            engine.with_pairs(|pairs, port| {
+                batch.drain(..).try_for_each(|work| {
+                    let listens = work.listens();
+                    pairs.post(port, self.id, work, listens).map(drop).map_err(Error::from)
+                })
+            })
+        })
+    }
+
+    /// Sends its [alerts](super::Alert) to `channel` with `context`, or to none. Those that wait go
+    /// along.
+    ///
+    /// # Panics
+    /// If the channel is another endpoint's.
+    pub fn set_alerts(&self, channel: Option<&EventChannel>, context: u64) {
+        let route = channel.map(|channel| channel.route(&self.endpoint, context));
+        self.endpoint.shared.with(|engine| {
+            let connections = &mut engine.parts.connections;
+            let old = std::mem::replace(&mut connections.pair(self.id).alerts, route);
+            connections.move_alerts(Subject::Pair(self.id), old, route);
+        });
     }
 
     /// Posts work, and waits for its end. On failure its buffers come back with the error.
@@ -70,10 +103,11 @@ impl QueuePair {
         self.endpoint.with_pairs(|pairs, _| pairs.break_off(self.id, Error::Disconnected));
     }
 
-    /// Halts it, and then makes it as it was when new.
+    /// Halts it, and then makes it as it was when new. That raises no alert.
     #[doc(hidden)] // Internal: for the C libraries.
     pub fn reset(&self) {
         self.endpoint.shared.with(|engine| {
+            engine.parts.connections.pair(self.id).is_drained = true;
             engine.with_pairs(|pairs, _| pairs.break_off(self.id, Error::Disconnected));
             engine.with_pairs(|pairs, _| pairs.reset(self.id));
         });

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::error::READ_ONLY;
-use crate::{Address, Buffer, Error, Failure, Kind};
+use crate::{Address, Atomic, AtomicOp, Buffer, Error, Failure, Kind};
 
 /// The longest datagram.
 pub const MAX_DATAGRAM: usize = 8192;
@@ -16,6 +16,18 @@ pub enum Notify {
     Any,
     /// The next failure, or receive of [solicited](Work::solicited) work.
     Solicited,
+}
+
+/// What happens to a queue pair or a shared receive queue that no work of its own reports.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Alert {
+    /// The peer's read, write or atomic was refused for this reason, which ended the connection.
+    Refused(Error),
+    /// A pair with shared receives has ended, and has reported the last that it will take.
+    Drained,
+    /// A shared receive queue has fallen below its [limit](super::SharedReceiveQueue::set_limit).
+    FewReceives,
 }
 
 /// How long a card goes on trying, for a connection that is to behave like one.
@@ -58,9 +70,11 @@ pub(crate) struct Rare {
     pub more: Vec<Buffer>,
     pub to: Option<DatagramAddress>,
     pub refusal: Option<Error>,
+    /// With its operands, and whether it fetches.
+    pub atomic: Option<(Atomic, Vec<u8>, bool)>,
 }
 
-/// A send, receive, read or write for a [`QueuePair`](super::QueuePair).
+/// A send, receive, read, write or atomic for a [`QueuePair`](super::QueuePair).
 #[derive(Debug)]
 #[must_use = "work does nothing until it is posted"]
 pub struct Work {
@@ -78,10 +92,15 @@ pub struct Work {
     pub(crate) rare: Option<Box<Rare>>,
 }
 
+#[inline]
+fn is_unfit(kind: Kind, buffer: &Buffer) -> bool {
+    matches!(kind, Kind::Receive | Kind::Read | Kind::Atomic) && !buffer.0.is_writable()
+}
+
 impl Work {
     #[inline]
     fn new(kind: Kind, buffer: Buffer) -> Self {
-        let is_unfit = matches!(kind, Kind::Receive | Kind::Read) && !buffer.0.is_writable();
+        let is_unfit = is_unfit(kind, &buffer);
         let work = Self {
             kind,
             buffer,
@@ -122,6 +141,33 @@ impl Work {
     #[inline]
     pub fn write(key: u64, offset: u64, buffer: impl Into<Buffer>) -> Self {
         Self { key: key as u32, offset, ..Self::new(Kind::Write, buffer.into()) }
+    }
+
+    /// Applies an atomic to such a region, with a copy of `operands`, as
+    /// [`Op::atomic`](crate::Op::atomic) does. It is ordered as a short write is.
+    pub fn atomic(key: u64, offset: u64, atomic: Atomic, operands: &[u8]) -> Self {
+        Self::any_atomic((key, offset), (atomic, operands.to_vec(), false), Vec::new().into())
+    }
+
+    /// Like [`atomic`](Self::atomic), and fills `results` with what the elements were.
+    pub fn fetch_atomic(
+        key: u64,
+        offset: u64,
+        atomic: Atomic,
+        operands: &[u8],
+        results: impl Into<Buffer>,
+    ) -> Self {
+        Self::any_atomic((key, offset), (atomic, operands.to_vec(), true), results.into())
+    }
+
+    fn any_atomic(
+        (key, offset): (u64, u64),
+        call: (Atomic, Vec<u8>, bool),
+        results: Buffer,
+    ) -> Self {
+        let mut work = Self { key: key as u32, offset, ..Self::new(Kind::Atomic, results) };
+        work.rare.get_or_insert_default().atomic = Some(call);
+        work
     }
 
     /// Sets a value of the caller's, which comes back in the [`Done`].
@@ -172,7 +218,7 @@ impl Work {
     /// Goes on in `buffer`. The bytes are copied once more, to or from one contiguous buffer.
     pub fn followed_by(mut self, buffer: impl Into<Buffer>) -> Self {
         let buffer = buffer.into();
-        let is_unfit = matches!(self.kind, Kind::Receive | Kind::Read) && !buffer.0.is_writable();
+        let is_unfit = is_unfit(self.kind, &buffer);
         self.rare.get_or_insert_default().more.push(buffer);
         if is_unfit { self.refused(READ_ONLY) } else { self }
     }
@@ -207,6 +253,8 @@ pub struct Done {
     pub len: usize,
     /// The immediate data, if any was sent.
     pub data: Option<u64>,
+    /// An atomic's operation.
+    pub atomic: Option<AtomicOp>,
     /// The number of the queue pair that it was posted to.
     pub number: u32,
     /// The endpoint and queue pair that a datagram came from.

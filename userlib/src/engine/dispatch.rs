@@ -145,12 +145,16 @@ impl Parts {
 
     #[inline(never)]
     fn take_other(&mut self, link: Link, packet: Packet, len: usize, first: View<'_>) {
-        let state = self.transport.peers.on(link);
-        let peer = state.peer;
-        if first.len() < len {
+        let peer = self.transport.peers.on(link).peer;
+        if packet.kind() == header::MESSAGE
+            && self.pairs().draw_for(peer, packet)
+            && self.mq.take(&mut self.transport, (peer, packet), len, first)
+        {
+            self.unmatched -= 1;
+        } else if first.len() < len {
             let mut gathered = self.transport.recycler.take(len);
             first.append_to(&mut gathered);
-            state.assembly = Assembly::Gathered(packet, gathered, len);
+            self.transport.peers.on(link).assembly = Assembly::Gathered(packet, gathered, len);
         } else if packet.kind() != header::MESSAGE {
             self.on_packet(peer, packet, first);
         } else if let refusal @ Some(_) = self.refusal(peer, packet) {
@@ -185,6 +189,7 @@ impl Parts {
     }
 
     fn offer(&mut self, arrival: Arrival) {
+        self.pairs().draw_for(arrival.peer, arrival.packet);
         if let Some(arrival) = self.mq.offer(&mut self.transport, arrival) {
             match self.refusal(arrival.peer, arrival.packet) {
                 None => self.mq.keep(&mut self.transport, arrival),
@@ -275,7 +280,7 @@ impl Parts {
         if let Err(error) = served {
             self.transport.acknowledge(peer, packet, Some(error));
             // Nothing that was sent on its connection after it may be received.
-            pair.into_iter().for_each(|id| self.pairs().break_off(id, Error::Disconnected));
+            pair.into_iter().for_each(|id| self.pairs().refuse_access(id, error));
         }
         Some(())
     }

@@ -13,11 +13,11 @@ use super::transport::{SHORT_READ, Transport};
 use crate::arena::Id;
 use crate::arithmetic::Vector;
 use crate::header::{self, Packet, Rts};
-use crate::{Access, Error, Kind, Peer};
+use crate::{Access, Error, Kind, Peer, Rights};
 
 pub struct RegionState {
     pub buffer: Loan,
-    pub access: Access,
+    pub rights: Rights,
     /// The offset by which peers know the first byte.
     pub base: u64,
     /// Where peers' writes with immediate data are reported, and with what context.
@@ -65,17 +65,18 @@ impl<'a> RemoteAccess<'a> {
 
     /// The bytes of a copy that its answer holds until it has left.
     pub fn answer_len(&self) -> usize {
-        if self.ticket.is_none() && self.needs() != Access::Write { self.len } else { 0 }
+        if self.ticket.is_none() && self.needs().0 != Access::Write { self.len } else { 0 }
     }
 
-    /// The rights that it takes.
-    pub fn needs(&self) -> Access {
-        match self.vector {
+    /// The access that it takes, and whether it is an atomic.
+    pub fn needs(&self) -> (Access, bool) {
+        let access = match self.vector {
             None if self.packet.kind() == header::READ => Access::Read,
             Some(vector) if !vector.writes() => Access::Read,
             Some(vector) if vector.fetches => Access::ReadWrite,
             _ => Access::Write,
-        }
+        };
+        (access, self.vector.is_some())
     }
 }
 
@@ -165,7 +166,7 @@ impl Rma {
         let region = self.regions.get_mut(&access.packet.subject());
         let region =
             region.filter(|it| it.is_in_domain == is_connected).ok_or(Error::UnknownKey)?;
-        if !region.access.covers(access.needs()) {
+        if !region.rights.cover(access.needs()) {
             return Err(Error::AccessDenied);
         }
         let offset = access.packet.detail().checked_sub(region.base).ok_or(Error::OutOfRange)?;

@@ -1,10 +1,12 @@
 //! Connections, through the public interface, on each kind of device.
 
+mod atomics;
 mod endings;
 mod families;
 mod handshake;
 mod order;
 mod servers;
+mod shared;
 mod work;
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};

@@ -2,7 +2,7 @@ use std::ffi::{c_char, c_int, c_void};
 
 use libc::{sockaddr, sockaddr_storage};
 
-use super::verbs::{AhAttr, CompChannel, Context, Cq, Gid, Pd, Qp};
+use super::verbs::{AhAttr, CompChannel, Context, Cq, Gid, Pd, Qp, Srq};
 
 tagwire_compat::interface! {
     const u32 {
@@ -10,7 +10,7 @@ tagwire_compat::interface! {
         RDMA_CM_EVENT_ROUTE_RESOLVED = 2, RDMA_CM_EVENT_CONNECT_REQUEST = 4,
         RDMA_CM_EVENT_CONNECT_RESPONSE = 5, RDMA_CM_EVENT_CONNECT_ERROR = 6,
         RDMA_CM_EVENT_UNREACHABLE = 7, RDMA_CM_EVENT_REJECTED = 8, RDMA_CM_EVENT_ESTABLISHED = 9,
-        RDMA_CM_EVENT_DISCONNECTED = 10,
+        RDMA_CM_EVENT_DISCONNECTED = 10, RDMA_CM_EVENT_TIMEWAIT_EXIT = 15,
         RDMA_PS_IPOIB = 2, RDMA_PS_TCP = 0x106, RDMA_PS_UDP = 0x111, RDMA_PS_IB = 0x13f,
         RDMA_UDP_QKEY = 0x0123_4567,
     }
@@ -30,7 +30,7 @@ tagwire_compat::interface! {
         verbs: *mut Context, channel: *mut EventChannel, context: *mut c_void, qp: *mut Qp,
         route: Route, ps: u32, port_num: u8, event: *mut CmEvent,
         send_cq_channel: *mut CompChannel, send_cq: *mut Cq, recv_cq_channel: *mut CompChannel,
-        recv_cq: *mut Cq, srq: *mut c_void, pd: *mut Pd, qp_type: u32
+        recv_cq: *mut Cq, srq: *mut Srq, pd: *mut Pd, qp_type: u32
     }
     struct ConnParam = "struct rdma_conn_param" {
         private_data: *const u8, private_data_len: u8, responder_resources: u8,

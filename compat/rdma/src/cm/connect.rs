@@ -15,6 +15,7 @@ use crate::abi::verbs::*;
 use crate::call::*;
 use crate::verbs::MAX_READS;
 use crate::verbs::device::device;
+use crate::verbs::memory::ALL_REMOTE;
 use crate::verbs::pair::{PAIRS, establish};
 use crate::verbs::path::path_to;
 use crate::verbs::retries::MOST_RETRIES;
@@ -106,7 +107,7 @@ unsafe extern "C-unwind" fn rdma_accept(id: *mut CmId, given: Option<&ConnParam>
         }
         connection.set_channel(Some(&inner.channel), id::context_of(id));
         request.accept(&connection, &data).map_err(errno_of_connect)?;
-        qp.zip(inner.peer).inspect(|(qp, (_, theirs))| establish(qp, theirs.retries()));
+        qp.zip(inner.peer).inspect(|(qp, (_, theirs))| establish(qp, inner.retries(*theirs)));
         (inner.stage, inner.connection) = (Stage::Accepted, Some(connection));
         Ok(true)
     })
@@ -172,7 +173,7 @@ extern "C" fn rdma_init_qp_attr(
                 IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY
             }
             (IBV_QPS_INIT, false) => {
-                filled.qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
+                filled.qp_access_flags = ALL_REMOTE;
                 IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS
             }
             (IBV_QPS_RTR, false) => {
@@ -182,7 +183,7 @@ extern "C" fn rdma_init_qp_attr(
                 IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_MIN_RNR_TIMER
             }
             (IBV_QPS_RTS, false) => {
-                peer.required()?.1.retries().write_to(&mut filled);
+                lock(&id.inner).retries(peer.required()?.1).write_to(&mut filled);
                 IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY
             }
             (IBV_QPS_RTR | IBV_QPS_RTS, true) => 0,

@@ -12,7 +12,7 @@ use crate::abi::cm::*;
 use crate::abi::verbs::*;
 use crate::call::*;
 use crate::verbs::completion::*;
-use crate::verbs::pair::{PAIRS, ibv_create_qp, ibv_destroy_qp};
+use crate::verbs::pair::{PAIRS, create_extended, ibv_create_qp, ibv_destroy_qp};
 
 /// Makes a completion queue with a channel, for a program that gave none.
 fn create_queue(id: &CmId, pointer: *mut CmId, depth: u32) -> Result<(*mut CompChannel, *mut Cq)> {
@@ -39,6 +39,9 @@ fn create_qp(id: &Id, pd: *mut Pd, init: &mut QpInitAttr) -> Result {
     let (now, pointer, mut wanted) = (id.edit(|public| public.id), id.pointer().cast(), *init);
     require(now.qp.is_null() && !now.verbs.is_null())?;
     let pd = if pd.is_null() { now.pd } else { pd };
+    if wanted.srq.is_null() {
+        wanted.srq = now.srq;
+    }
     let mut create = || {
         if wanted.send_cq.is_null() {
             let made = create_queue(&now, pointer, wanted.cap.max_send_wr)?;
@@ -68,17 +71,9 @@ extern "C" fn rdma_create_qp(id: *mut CmId, pd: *mut Pd, init: Option<&mut QpIni
 #[unsafe(no_mangle)]
 extern "C" fn rdma_create_qp_ex(id: *mut CmId, extended: Option<&mut QpInitAttrEx>) -> c_int {
     minus_one(|| {
-        let it = extended.required()?;
-        let pd = match it.comp_mask {
-            0 => null_mut(),
-            IBV_QP_INIT_ATTR_PD => it.pd,
-            _ => return Err(Errno::OPNOTSUPP),
-        };
-        let QpInitAttrEx { qp_context, send_cq, recv_cq, srq, cap, qp_type, sq_sig_all, .. } = *it;
-        let mut init = QpInitAttr { qp_context, send_cq, recv_cq, srq, cap, qp_type, sq_sig_all };
-        create_qp(&*id::find(id)?, pd, &mut init)?;
-        (it.send_cq, it.recv_cq, it.cap) = (init.send_cq, init.recv_cq, init.cap);
-        Ok(())
+        let id = id::find(id)?;
+        let create = |pd, init: &mut _| create_qp(&id, pd, init).map(|()| id.edit(|it| it.id.qp));
+        create_extended(extended.required()?, create).map(drop)
     })
 }
 
@@ -130,6 +125,7 @@ unsafe extern "C" fn rdma_create_ep(
 #[unsafe(no_mangle)]
 extern "C" fn rdma_destroy_ep(id: *mut CmId) {
     rdma_destroy_qp(id);
+    super::shared::rdma_destroy_srq(id);
     id::rdma_destroy_id(id);
 }
 

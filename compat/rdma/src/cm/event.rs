@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::os::fd::AsRawFd;
 use std::ptr::null_mut;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tagwire::Address;
 use tagwire::connection::{self, ConnectError, ConnectRequest, EventKind};
@@ -25,6 +26,10 @@ const INVALID_SERVICE_ID: c_int = 8;
 const CONSUMER_REJECT: c_int = 28;
 const SERVICE_UNSUPPORTED: c_int = 1;
 const SERVICE_REJECTED: c_int = 2;
+
+/// Links let no stale packet through, so nothing needs this wait. But programs that destroy an id
+/// soon after its disconnection have never seen Linux's event, which takes about as long.
+const TIME_WAIT: Duration = Duration::from_secs(1);
 
 pub type Channel = Object<EventChannel, connection::EventChannel>;
 
@@ -132,7 +137,7 @@ fn on_established(id: &Id, inner: &mut Inner) -> Option<Report> {
         // It served only to look the service up.
         (inner.stage, inner.connection) = (Stage::Finished, None);
     } else if let Some(qp) = PAIRS.get(id.edit(|public| public.id.qp)) {
-        establish(&qp, theirs.retries());
+        establish(&qp, inner.retries(theirs));
         inner.stage = Stage::Established;
     } else {
         (inner.stage, kind) = (Stage::Responded, RDMA_CM_EVENT_CONNECT_RESPONSE);
@@ -187,6 +192,8 @@ fn describe(id: &Arc<Id>, kind: EventKind, is_counted: bool) -> Option<*mut CmEv
         EventKind::Failed(error) => on_failure(id, &mut inner, error),
         EventKind::Disconnected(_) => {
             inner.stage = Stage::Disconnected;
+            let over = RDMA_CM_EVENT_TIMEWAIT_EXIT.into();
+            inner.connection.iter().for_each(|connection| connection.post_after(TIME_WAIT, over));
             Report::new(RDMA_CM_EVENT_DISCONNECTED, 0)
         }
         EventKind::Posted(kind) => match kind as u32 {

@@ -22,6 +22,7 @@ use crate::abi::verbs::{IBV_QPT_RC, IBV_QPT_UD, QpInitAttr};
 use crate::call::*;
 use crate::verbs::device::{device, releasing};
 use crate::verbs::path::gid_of;
+use crate::verbs::retries::{Attributes, LAST_TIMER};
 
 /// The backlog of a listener that asks for none, and the most that one gets.
 const BACKLOG: usize = 1024;
@@ -55,6 +56,7 @@ pub struct Inner {
     listener: Option<Listener>,
     pub connection: Option<Arc<Connection>>,
     pub peer: Option<(Address, Parameters)>,
+    ack_timeout: u8,
 }
 
 pub enum Stage {
@@ -105,6 +107,7 @@ pub fn create(
         listener: None,
         connection: None,
         peer: None,
+        ack_timeout: Attributes::DEFAULT.timeout,
     };
     let state = State { is_datagram, events: Default::default(), inner: inner.into() };
     Ok(IDS.insert(Public { id, template: None }, state))
@@ -168,6 +171,11 @@ fn bind(id: &Id, inner: &mut Inner, mut source: SocketAddr) -> Result {
 }
 
 impl Inner {
+    /// Its queue pair's, with a peer that has these parameters.
+    pub fn retries(&self, theirs: Parameters) -> Attributes {
+        Attributes { timeout: self.ack_timeout, ..theirs.retries() }
+    }
+
     /// Sends the id's events, those that wait too, to `channel`.
     pub fn route(&self, id: &Id, channel: Option<&connection::EventChannel>) {
         let context = context_of(id);
@@ -315,9 +323,9 @@ pub extern "C-unwind" fn rdma_resolve_route(id: *mut CmId, _timeout: c_int) -> c
     })
 }
 
-/// The options of an id are accepted, and have nothing to change.
+/// The options of an id are accepted, and all but the timeout have nothing to change.
 #[unsafe(no_mangle)]
-extern "C" fn rdma_set_option(
+unsafe extern "C" fn rdma_set_option(
     id: *mut CmId,
     level: c_int,
     name: c_int,
@@ -325,14 +333,20 @@ extern "C" fn rdma_set_option(
     len: usize,
 ) -> c_int {
     minus_one(|| {
-        let wanted = match (find(id).map(|_| level)?, name) {
+        let id = find(id)?;
+        let wanted = match (level, name) {
             (RDMA_OPTION_ID, RDMA_OPTION_ID_TOS | RDMA_OPTION_ID_ACK_TIMEOUT) => 1,
             (RDMA_OPTION_ID, RDMA_OPTION_ID_REUSEADDR | RDMA_OPTION_ID_AFONLY) => {
                 size_of::<c_int>()
             }
             _ => return Err(Errno::NOSYS),
         };
-        require(!value.is_null() && len == wanted)
+        require(!value.is_null() && len == wanted)?;
+        if name == RDMA_OPTION_ID_ACK_TIMEOUT {
+            // SAFETY: the caller gives that one byte.
+            lock(&id.inner).ack_timeout = unsafe { *value.cast::<u8>() }.min(LAST_TIMER);
+        }
+        Ok(())
     })
 }
 

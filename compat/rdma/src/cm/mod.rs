@@ -6,3 +6,4 @@ mod endpoint;
 mod event;
 mod id;
 mod parameters;
+mod shared;

@@ -3,14 +3,16 @@
 use std::ffi::{c_char, c_int, c_void};
 use std::mem::MaybeUninit;
 use std::os::fd::AsRawFd;
+use std::sync::Mutex;
 
 use tagwire::connection::{CompletionQueue, Done, EventChannel, Notify};
-use tagwire::{Endpoint, Error, Kind};
+use tagwire::{AtomicOp, Endpoint, Error, Kind};
 use tagwire_compat::objects::{Held, Object, Table};
 use tagwire_compat::process::Uninherited;
 use tagwire_compat::{guard, memory};
 
 use super::device::{device_of, is_exiting};
+use super::path::explain_lid;
 use super::{MAX_DEPTH, destroy};
 use crate::abi::verbs::*;
 use crate::call::*;
@@ -23,6 +25,9 @@ pub struct Queue {
     endpoint: &'static Endpoint,
     channel: Option<Held<CompChannel, EventChannel>>,
     events: Unacknowledged,
+    /// From `ibv_start_poll` to `ibv_end_poll`, and the completion that is read meanwhile.
+    pub polling: Section,
+    pub current: Mutex<Wc>,
 }
 
 #[unsafe(no_mangle)]
@@ -57,8 +62,9 @@ pub extern "C" fn ibv_create_cq(
         let public = Cq { context, channel, cq_context, cqe, ..Default::default() };
         let channel = (!channel.is_null()).then(|| CHANNELS.get(channel).required());
         let channel = channel.transpose()?.map(Object::hold);
+        let (events, polling, current) = Default::default();
         let cq =
-            QUEUES.insert(public, Queue { queue, endpoint, channel, events: Default::default() });
+            QUEUES.insert(public, Queue { queue, endpoint, channel, events, polling, current });
         cq.queue.set_channel(cq.channel.as_deref().map(|it| &**it), cq.pointer().addr() as u64);
         Ok(cq.pointer())
     })
@@ -69,7 +75,9 @@ pub extern "C" fn ibv_create_cq(
 extern "C" fn ibv_resize_cq(cq: *mut Cq, cqe: c_int) -> c_int {
     code(|| {
         require((1..=MAX_DEPTH as c_int).contains(&cqe))?;
-        QUEUES.get(cq).required()?.edit(|cq| cq.cqe = cqe);
+        let cq = QUEUES.get(cq).required()?;
+        require(cq.queue.waiting() <= cqe as usize)?;
+        cq.edit(|cq| cq.cqe = cqe);
         Ok(())
     })
 }
@@ -134,7 +142,14 @@ pub unsafe extern "C" fn poll_cq(
         let Some(slots) = slots.filter(|_| !cq.endpoint.is_inherited()) else {
             return -libc::EINVAL;
         };
-        let completions = std::iter::from_fn(|| cq.queue.poll().filter(|_| !is_exiting()));
+        // A card takes long to give up on a peer that has left. So a program gets its last
+        // successes without the failures of any surplus work, and can stop at them.
+        let mut has_succeeded = false;
+        let completions = std::iter::from_fn(|| {
+            let done = if has_succeeded { cq.queue.poll_success() } else { cq.queue.poll() }?;
+            has_succeeded |= done.error.is_none();
+            (!is_exiting()).then_some(done)
+        });
         slots.iter_mut().zip(completions).map(|(slot, done)| slot.write(entry(&done))).count()
             as c_int
     })
@@ -147,16 +162,22 @@ fn entry(done: &Done) -> Wc {
         Kind::RemoteWrite => IBV_WC_RECV_RDMA_WITH_IMM,
         Kind::Read => IBV_WC_RDMA_READ,
         Kind::Write => IBV_WC_RDMA_WRITE,
+        Kind::Atomic if done.atomic == Some(AtomicOp::Add) => IBV_WC_FETCH_ADD,
+        Kind::Atomic => IBV_WC_COMP_SWAP,
         _ => IBV_WC_SEND,
     };
     let is_receive = opcode & IBV_WC_RECV != 0;
     let status = match done.error {
         None => IBV_WC_SUCCESS,
-        Some(Error::Peer { .. }) if !is_receive => IBV_WC_RETRY_EXC_ERR,
+        Some(Error::Peer { address, .. }) if !is_receive => {
+            explain_lid(address);
+            IBV_WC_RETRY_EXC_ERR
+        }
         Some(Error::Peer { .. } | Error::Disconnected | Error::Timeout | Error::Closed) => {
             IBV_WC_WR_FLUSH_ERR
         }
         Some(Error::NoReceive) => IBV_WC_RNR_RETRY_EXC_ERR,
+        Some(Error::Misaligned) => IBV_WC_REM_INV_REQ_ERR,
         Some(Error::Refused) => IBV_WC_REM_OP_ERR,
         Some(Error::Truncated { .. }) if !is_receive => IBV_WC_REM_INV_REQ_ERR,
         Some(Error::Truncated { .. } | Error::Limit { .. }) => IBV_WC_LOC_LEN_ERR,
@@ -173,6 +194,7 @@ fn entry(done: &Done) -> Wc {
         imm_data: data.unwrap_or(0) as u32,
         qp_num: done.number,
         src_qp: done.source.map_or(0, |(_, number)| number),
+        slid: done.source.map_or(0, |(address, _)| address.port()),
         wc_flags: data.map_or(0, |_| IBV_WC_WITH_IMM) | done.source.map_or(0, |_| IBV_WC_GRH),
         ..Default::default()
     }

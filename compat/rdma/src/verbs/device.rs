@@ -1,13 +1,14 @@
 //! The one device, which is the process's endpoint. A forked child opens one of its own.
 
-use std::ffi::{c_char, c_int};
+use std::collections::BTreeSet;
+use std::ffi::{c_char, c_int, c_void};
 use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use rustix::fs::{OFlags, fcntl_setfl};
-use tagwire::Endpoint;
 use tagwire::connection::EventChannel;
+use tagwire::{Config, Endpoint};
 use tagwire_compat::memory::write_string;
 use tagwire_compat::objects::{Held, Object, Table};
 use tagwire_compat::process::Uninherited;
@@ -23,19 +24,19 @@ pub struct Device {
     pub endpoint: Endpoint,
     /// For the ids that are given none.
     pub default_pd: Held<Pd, Domain>,
-    context: Arc<Object<Context, ()>>,
+    context: Arc<Object<ExtendedContext, ()>>,
     public: Arc<Object<abi::Device, ()>>,
-    /// Nothing is ever reported to it.
-    async_events: EventChannel,
+    pub async_events: EventChannel,
 }
 
 static DEVICE: Uninherited<OnceLock<Device>> = Uninherited::new();
 /// A parent's lead to its child's device too.
 static DEVICES: Table<abi::Device, ()> = Table::new();
-static CONTEXTS: Table<Context, ()> = Table::new();
+static CONTEXTS: Table<ExtendedContext, ()> = Table::new();
 static IS_EXITING: AtomicBool = AtomicBool::new(false);
-/// Lists of the one device or context, each ended by a null pointer.
-static LISTS: Table<[usize; 2], ()> = Table::new();
+/// Lists of the one device or context, each ended by a null pointer. They come from `calloc`, since
+/// programs such as `qperf` give them to `free`.
+static LISTS: Mutex<BTreeSet<usize>> = Mutex::new(BTreeSet::new());
 
 /// Opens the endpoint at the first call that needs it.
 pub fn device() -> Result<&'static Device> {
@@ -52,7 +53,17 @@ pub fn device() -> Result<&'static Device> {
 
 /// The device that `context` belongs to.
 pub fn device_of(context: *mut Context) -> Result<&'static Device> {
-    CONTEXTS.get(context).required().and_then(|_| device())
+    require(is_context(context)).and_then(|()| device())
+}
+
+const AHEAD_OF_CONTEXT: usize = std::mem::offset_of!(ExtendedContext, context);
+
+fn is_context(context: *mut Context) -> bool {
+    CONTEXTS.get(context.wrapping_byte_sub(AHEAD_OF_CONTEXT).cast()).is_some()
+}
+
+fn context_in(extended: &Object<ExtendedContext, ()>) -> *mut Context {
+    extended.pointer().wrapping_byte_add(AHEAD_OF_CONTEXT).cast()
 }
 
 /// Ends an object. A forked child does not know its parent's, and has nothing to do for them.
@@ -65,7 +76,8 @@ pub fn releasing(body: impl FnOnce() -> Result) -> Result {
 
 impl Device {
     fn open() -> Result<Self> {
-        let endpoint = Endpoint::open().map_err(|error| {
+        let opened = Config::from_env().and_then(|it| Endpoint::open_with(&it.local_id(true)));
+        let endpoint = opened.map_err(|error| {
             explain(error);
             Errno::NODEV
         })?;
@@ -79,14 +91,22 @@ impl Device {
             cmd_fd: -1,
             async_fd: async_events.as_raw_fd(),
             num_comp_vectors: 1,
+            // This tells the header that the context is an extended one.
+            abi_compat: std::ptr::without_provenance_mut(usize::MAX),
             ..Default::default()
         };
         context.ops[POLL_CQ] = completion::poll_cq as *const ();
         context.ops[REQ_NOTIFY_CQ] = completion::req_notify_cq as *const ();
         context.ops[POST_SEND] = post::post_send as *const ();
         context.ops[POST_RECV] = post::post_recv as *const ();
-        let context = CONTEXTS.insert(context, ());
-        let default_pd = memory::new_domain(&endpoint, context.pointer()).hold();
+        context.ops[POST_SRQ_RECV] = post::post_srq_recv as *const ();
+        let mut extended = ExtendedContext::default();
+        (extended.context, extended.sz) = (context, size_of::<ExtendedContext>());
+        extended.create_cq_ex = polling::create_cq_ex as *const ();
+        extended.create_qp_ex = pair::create_qp_ex as *const ();
+        extended.query_device_ex = query_device_ex as *const ();
+        let context = CONTEXTS.insert(extended, ());
+        let default_pd = memory::new_domain(&endpoint, context_in(&context)).hold();
         Ok(Self { endpoint, default_pd, context, public, async_events })
     }
 
@@ -97,7 +117,7 @@ impl Device {
     }
 
     pub fn context(&self) -> *mut Context {
-        self.context.pointer()
+        context_in(&self.context)
     }
 }
 
@@ -117,9 +137,17 @@ pub fn is_exiting() -> bool {
 
 fn list<T>(count: Out<'_, c_int>, pick: impl FnOnce(&Device) -> *mut T) -> *mut *mut T {
     pointer(|| {
-        let list = LISTS.insert([pick(device()?).expose_provenance(), 0], ());
+        let only = pick(device()?);
+        // SAFETY: it has no preconditions.
+        let list = unsafe { libc::calloc(2, size_of::<*mut T>()) }.cast::<*mut T>();
+        if list.is_null() {
+            return Err(Errno::NOMEM);
+        }
+        // SAFETY: that is room for two pointers.
+        unsafe { list.write(only) };
+        lock(&LISTS).insert(list.addr());
         count.map(|count| count.write(1));
-        Ok(list.pointer().cast())
+        Ok(list)
     })
 }
 
@@ -134,13 +162,16 @@ extern "C" fn rdma_get_devices(count: Out<'_, c_int>) -> *mut *mut Context {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn ibv_free_device_list(list: *mut [usize; 2]) {
-    LISTS.remove(list);
+extern "C" fn ibv_free_device_list(list: *mut c_void) {
+    if lock(&LISTS).remove(&list.addr()) {
+        // SAFETY: it came from `calloc`, and a program frees a list in only one way.
+        unsafe { libc::free(list) }
+    }
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn rdma_free_devices(list: *mut [usize; 2]) {
-    LISTS.remove(list);
+extern "C" fn rdma_free_devices(list: *mut c_void) {
+    ibv_free_device_list(list);
 }
 
 #[unsafe(no_mangle)]
@@ -161,7 +192,7 @@ extern "C" fn ibv_open_device(public: *mut abi::Device) -> *mut Context {
 /// Every opening shares one context, which lasts as long as the process.
 #[unsafe(no_mangle)]
 extern "C" fn ibv_close_device(context: *mut Context) -> c_int {
-    minus_one(|| CONTEXTS.get(context).map(drop).required())
+    minus_one(|| require(is_context(context)))
 }
 
 /// No memory is pinned, so a fork needs no preparing.
@@ -187,51 +218,68 @@ extern "C" fn ibv_query_qp_data_in_order() -> c_int {
     0
 }
 
+fn attributes(context: *mut Context) -> Result<DeviceAttr> {
+    let guid = gid_of(device_of(context)?.endpoint.address()).interface;
+    let mut attr = DeviceAttr {
+        node_guid: guid,
+        sys_image_guid: guid,
+        max_mr_size: u64::MAX,
+        page_size_cap: !0xfff,
+        // No vendor has this, and soft RoCE reports it too.
+        vendor_id: 0xff_ffff,
+        max_qp: MAX_OBJECTS,
+        max_qp_wr: MAX_DEPTH,
+        max_sge: MAX_SEGMENTS,
+        max_sge_rd: MAX_SEGMENTS,
+        max_cq: MAX_OBJECTS,
+        max_cqe: MAX_DEPTH,
+        max_mr: MAX_OBJECTS,
+        max_pd: MAX_OBJECTS,
+        max_ah: MAX_OBJECTS,
+        max_qp_rd_atom: MAX_READS.into(),
+        max_qp_init_rd_atom: MAX_READS.into(),
+        max_res_rd_atom: MAX_OBJECTS,
+        device_cap_flags: IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_SRQ_RESIZE,
+        atomic_cap: IBV_ATOMIC_GLOB,
+        max_srq: MAX_OBJECTS,
+        max_srq_wr: MAX_DEPTH,
+        max_srq_sge: MAX_SEGMENTS,
+        max_pkeys: 1,
+        phys_port_cnt: 1,
+        ..Default::default()
+    };
+    write_string(env!("CARGO_PKG_VERSION"), &mut attr.fw_ver);
+    Ok(attr)
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn ibv_query_device(context: *mut Context, out: Out<'_, DeviceAttr>) -> c_int {
     code(|| {
-        let guid = gid_of(device_of(context)?.endpoint.address()).interface;
-        let attr = out.required()?.write(DeviceAttr {
-            node_guid: guid,
-            sys_image_guid: guid,
-            max_mr_size: u64::MAX,
-            page_size_cap: !0xfff,
-            max_qp: MAX_OBJECTS,
-            max_qp_wr: MAX_DEPTH,
-            max_sge: MAX_SEGMENTS,
-            max_sge_rd: MAX_SEGMENTS,
-            max_cq: MAX_OBJECTS,
-            max_cqe: MAX_DEPTH,
-            max_mr: MAX_OBJECTS,
-            max_pd: MAX_OBJECTS,
-            max_ah: MAX_OBJECTS,
-            max_qp_rd_atom: MAX_READS.into(),
-            max_qp_init_rd_atom: MAX_READS.into(),
-            max_res_rd_atom: MAX_OBJECTS,
-            max_pkeys: 1,
-            phys_port_cnt: 1,
-            ..Default::default()
-        });
-        write_string(env!("CARGO_PKG_VERSION"), &mut attr.fw_ver);
+        out.required()?.write(attributes(context)?);
         Ok(())
     })
 }
 
-/// Blocks, or fails with `EAGAIN`: every failure is reported by a completion or by rdma_cm.
-#[unsafe(no_mangle)]
-extern "C-unwind" fn ibv_get_async_event(context: *mut Context, _event: *mut ()) -> c_int {
-    blocking(|| {
-        let channel = &device_of(context)?.async_events;
-        next_event(channel).map(|_| Step::Sleep(channel.as_raw_fd()))
+/// Fills as much of the structure as the program knows of.
+unsafe extern "C" fn query_device_ex(
+    context: *mut Context,
+    _input: *const (),
+    out: *mut u8,
+    size: usize,
+) -> c_int {
+    code(|| {
+        require(!out.is_null() && size >= size_of::<DeviceAttr>())?;
+        let mut attr = DeviceAttrEx::default();
+        attr.orig_attr = attributes(context)?;
+        attr.device_cap_flags_ex = attr.orig_attr.device_cap_flags.into();
+        attr.phys_port_cnt_ex = attr.orig_attr.phys_port_cnt.into();
+        // SAFETY: the caller has room for `size` bytes.
+        unsafe {
+            out.write_bytes(0, size);
+            out.copy_from_nonoverlapping((&raw const attr).cast(), size.min(size_of_val(&attr)));
+        }
+        Ok(())
     })
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn ibv_ack_async_event(_event: *mut ()) {}
-
-#[unsafe(no_mangle)]
-extern "C" fn ibv_event_type_str(_kind: c_int) -> *const c_char {
-    c"unknown".as_ptr()
 }
 
 #[unsafe(no_mangle)]

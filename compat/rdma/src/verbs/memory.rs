@@ -5,7 +5,7 @@ use std::ffi::c_int;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use tagwire::{Access, Buffer, Endpoint, Region, RegionOptions, connection};
+use tagwire::{Access, Buffer, Endpoint, Region, RegionOptions, Rights, connection};
 use tagwire_compat::lock;
 use tagwire_compat::memory::is_mapped;
 use tagwire_compat::objects::{Held, Object, Table};
@@ -73,9 +73,14 @@ impl Span {
     }
 }
 
+pub const ALL_REMOTE: u32 =
+    IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
+
 /// What these flags let a peer do.
-pub fn remote_access(flags: u32) -> Option<Access> {
-    Access::allowing(flags & IBV_ACCESS_REMOTE_READ != 0, flags & IBV_ACCESS_REMOTE_WRITE != 0)
+pub fn remote_rights(flags: u32) -> Rights {
+    let has = |flag| flags & flag != 0;
+    let access = Access::allowing(has(IBV_ACCESS_REMOTE_READ), has(IBV_ACCESS_REMOTE_WRITE));
+    Rights::new(access, has(IBV_ACCESS_REMOTE_ATOMIC))
 }
 
 pub fn new_domain(endpoint: &Endpoint, context: *mut Context) -> Arc<Object<Pd, Domain>> {
@@ -121,7 +126,7 @@ extern "C" fn ibv_reg_mr_iova2(
     pointer(|| {
         let (domain, start) = (DOMAINS.get(pd).required()?, addr.expose_provenance());
         let is_writable = access & IBV_ACCESS_LOCAL_WRITE != 0;
-        require(is_writable || access & IBV_ACCESS_REMOTE_WRITE == 0)?;
+        require(is_writable || access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC) == 0)?;
         if access & IBV_ACCESS_ON_DEMAND != 0 {
             return Err(Errno::OPNOTSUPP);
         }
@@ -130,10 +135,10 @@ extern "C" fn ibv_reg_mr_iova2(
         }
         let base = if access & IBV_ACCESS_ZERO_BASED == 0 { iova } else { 0 };
         let span = Span { start, len: length, base, is_writable };
-        let register = |access| {
-            domain.domain.register(span.buffer(0, length), RegionOptions::new(access).base(base))
-        };
-        let region = remote_access(access).map(register).transpose().map_err(errno_of)?;
+        let rights = remote_rights(access);
+        let options = RegionOptions::with_rights(rights).base(base);
+        let register = || domain.domain.register(span.buffer(0, length), options);
+        let region = (rights != Rights::NONE).then(register).transpose().map_err(errno_of)?;
 
         let mut keys = lock(&domain.keys);
         let mut fresh = std::iter::repeat_with(|| LAST_KEY.fetch_add(1, Relaxed));

@@ -1,14 +1,18 @@
 //! `libibverbs`.
 
+mod alerts;
+mod batch;
 pub mod completion;
 pub mod device;
 pub mod memory;
 pub mod pair;
 pub mod path;
+mod polling;
 mod port;
 mod post;
 mod rate;
 pub mod retries;
+pub mod shared;
 
 use tagwire_compat::objects::Table;
 

@@ -9,11 +9,13 @@ use tagwire_compat::lock;
 use tagwire_compat::objects::{Held, Object, Table};
 use tagwire_compat::process::Uninherited;
 
+use super::batch::{self, Batch, DATAGRAM_OPS, RELIABLE_OPS};
 use super::completion::{QUEUES, Queue};
-use super::device::{device, releasing};
-use super::memory::{DOMAINS, Domain, remote_access};
+use super::device::{device, device_of, releasing};
+use super::memory::{ALL_REMOTE, DOMAINS, Domain, remote_rights};
 use super::path::{address_of, path_to};
 use super::retries::Attributes;
+use super::shared::{SHARED, Shared};
 use super::{MAX_DEPTH, MAX_INLINE, MAX_READS, MAX_SEGMENTS};
 use crate::abi::cm::RDMA_UDP_QKEY;
 use crate::abi::verbs::*;
@@ -31,16 +33,22 @@ pub struct Pair {
     pub transport: Transport,
     pub pd: Held<Pd, Domain>,
     queues: [Held<Cq, Queue>; 2],
+    _shared: Option<Held<Srq, Shared>>,
     pub cap: QpCap,
     pub signals_all: bool,
     pub endpoint: &'static Endpoint,
     pub settings: Mutex<Settings>,
+    pub batch: Batch,
+    pub events: Unacknowledged,
 }
 
 pub struct Settings {
     pub qkey: u32,
     access: u32,
     retries: Attributes,
+    /// These are only kept for `ibv_query_qp`.
+    rq_psn: u32,
+    sq_psn: u32,
 }
 
 impl Pair {
@@ -59,9 +67,9 @@ impl Pair {
         }
     }
 
-    /// Drops its work, and its completions that have not been polled.
-    fn discard_work(&self) {
-        self.queue_pair().halt();
+    /// Ends its work by `stop`, and drops its completions that have not been polled.
+    fn discard_work(&self, stop: fn(&QueuePair)) {
+        stop(self.queue_pair());
         self.queues.iter().for_each(|cq| cq.queue.forget(self.queue_pair().number()));
     }
 }
@@ -87,9 +95,14 @@ fn state_of(qp: &Object<Qp, Pair>) -> u32 {
 pub extern "C" fn ibv_create_qp(pd: *mut Pd, init: Option<&mut QpInitAttr>) -> *mut Qp {
     pointer(|| {
         let (domain, init) = (DOMAINS.get(pd).required()?, init.required()?);
-        let QpInitAttr { qp_context, send_cq, recv_cq, qp_type, cap, .. } = *init;
-        if !init.srq.is_null() || ![IBV_QPT_RC, IBV_QPT_UD].contains(&qp_type) {
+        let QpInitAttr { qp_context, send_cq, recv_cq, srq, qp_type, mut cap, .. } = *init;
+        if ![IBV_QPT_RC, IBV_QPT_UD].contains(&qp_type) {
             return Err(Errno::OPNOTSUPP);
+        }
+        let shared = (!srq.is_null()).then(|| SHARED.get(srq).required());
+        let shared = shared.transpose()?.map(Object::hold);
+        if shared.is_some() {
+            (cap.max_recv_wr, cap.max_recv_sge) = (0, 0);
         }
         require(cap.max_send_wr.max(cap.max_recv_wr) <= MAX_DEPTH)?;
         require(cap.max_send_sge.max(cap.max_recv_sge) <= MAX_SEGMENTS)?;
@@ -99,6 +112,7 @@ pub extern "C" fn ibv_create_qp(pd: *mut Pd, init: Option<&mut QpInitAttr>) -> *
         let options = Options::new()
             .queues(&queues[0].queue, &queues[1].queue)
             .depths(cap.max_send_wr as usize, cap.max_recv_wr as usize);
+        let options = shared.as_ref().map_or(options, |it| options.shared_receives(&it.queue));
         let transport = match qp_type {
             IBV_QPT_RC => {
                 let connection = domain.domain.connection(options).map_err(errno_of)?;
@@ -115,26 +129,90 @@ pub extern "C" fn ibv_create_qp(pd: *mut Pd, init: Option<&mut QpInitAttr>) -> *
             max_inline_data: MAX_INLINE,
             ..cap
         };
-        let (device, access) = (device()?, IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE);
+        let (device, access) = (device()?, ALL_REMOTE);
         let pair = Pair {
             transport,
             pd: domain.hold(),
             queues,
+            _shared: shared,
+            batch: Batch::default(),
+            events: Unacknowledged::default(),
             cap: init.cap,
             signals_all: init.sq_sig_all != 0,
             endpoint: &device.endpoint,
-            settings: Settings { qkey: RDMA_UDP_QKEY, access, retries: Attributes::DEFAULT }.into(),
+            settings: Settings {
+                qkey: RDMA_UDP_QKEY,
+                access,
+                retries: Attributes::DEFAULT,
+                rq_psn: 0,
+                sq_psn: 0,
+            }
+            .into(),
         };
         let (context, qp_num) = (device.context(), pair.queue_pair().number());
-        let public =
-            Qp { context, qp_context, pd, send_cq, recv_cq, qp_num, qp_type, ..Default::default() };
-        Ok(PAIRS.insert(public, pair).pointer())
+        let public = Qp {
+            context,
+            qp_context,
+            pd,
+            send_cq,
+            recv_cq,
+            srq,
+            qp_num,
+            qp_type,
+            ..Default::default()
+        };
+        let qp = PAIRS.insert(public, pair);
+        qp.queue_pair().set_alerts(Some(&device.async_events), qp.pointer().addr() as u64);
+        Ok(qp.pointer())
+    })
+}
+
+/// Makes a pair by `create`, with what `init` asks for beyond the basic attributes.
+pub fn create_extended(
+    init: &mut QpInitAttrEx,
+    create: impl FnOnce(*mut Pd, &mut QpInitAttr) -> Result<*mut Qp>,
+) -> Result<*mut Qp> {
+    const KNOWN: u32 =
+        IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+    let QpInitAttrEx { qp_context, send_cq, recv_cq, srq, cap, qp_type, sq_sig_all, .. } = *init;
+    let has = |bits| init.comp_mask & bits != 0;
+    let is_extended = has(IBV_QP_INIT_ATTR_SEND_OPS_FLAGS);
+    let offered = if qp_type == IBV_QPT_RC { RELIABLE_OPS } else { DATAGRAM_OPS };
+    if has(!KNOWN)
+        || has(IBV_QP_INIT_ATTR_CREATE_FLAGS) && init.create_flags != 0
+        || is_extended && init.send_ops_flags & !offered != 0
+    {
+        return Err(Errno::OPNOTSUPP);
+    }
+    let pd = if has(IBV_QP_INIT_ATTR_PD) { init.pd } else { std::ptr::null_mut() };
+    let mut basic = QpInitAttr { qp_context, send_cq, recv_cq, srq, cap, qp_type, sq_sig_all };
+    let qp = create(pd, &mut basic)?;
+    (init.send_cq, init.recv_cq, init.cap) = (basic.send_cq, basic.recv_cq, basic.cap);
+    if is_extended {
+        PAIRS.get(qp).required()?.edit(batch::extend);
+    }
+    Ok(qp)
+}
+
+pub extern "C" fn create_qp_ex(context: *mut Context, init: Option<&mut QpInitAttrEx>) -> *mut Qp {
+    pointer(|| {
+        device_of(context)?;
+        create_extended(init.required()?, |pd, basic| {
+            let qp = ibv_create_qp(pd, Some(basic));
+            succeeded(!qp.is_null()).map(|()| qp)
+        })
     })
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn ibv_destroy_qp(qp: *mut Qp) -> c_int {
-    code(|| releasing(|| PAIRS.remove(qp).map(|qp| qp.discard_work()).required()))
+    let destroy = || {
+        let pair = PAIRS.get(qp).required()?;
+        pair.queue_pair().set_alerts(None, 0);
+        pair.events.close();
+        PAIRS.remove(qp).map(|qp| qp.discard_work(QueuePair::halt)).required()
+    };
+    code(|| releasing(destroy))
 }
 
 /// Of the attributes, sequence numbers and read depths mean nothing here.
@@ -147,10 +225,7 @@ extern "C" fn ibv_modify_qp(qp: *mut Qp, attr: Option<&QpAttr>, mask: c_int) -> 
         let mut settings = lock(&qp.settings);
         let retries = settings.retries.modified(attr, mask)?;
         match (old, new, qp.connection()) {
-            (_, IBV_QPS_RESET, _) => {
-                qp.discard_work();
-                qp.queue_pair().reset();
-            }
+            (_, IBV_QPS_RESET, _) => qp.discard_work(QueuePair::reset),
             (_, IBV_QPS_ERR, _) => qp.queue_pair().halt(),
             (IBV_QPS_INIT, IBV_QPS_RTR, Some(connection)) if connection.state() == State::Idle => {
                 require(has(IBV_QP_AV | IBV_QP_DEST_QPN))?;
@@ -162,11 +237,17 @@ extern "C" fn ibv_modify_qp(qp: *mut Qp, attr: Option<&QpAttr>, mask: c_int) -> 
             _ => return Err(Errno::INVAL),
         }
         settings.retries = retries;
+        if has(IBV_QP_RQ_PSN) {
+            settings.rq_psn = attr.rq_psn;
+        }
+        if has(IBV_QP_SQ_PSN) {
+            settings.sq_psn = attr.sq_psn;
+        }
         qp.connection().inspect(|it| it.set_retries(retries.retries(new >= IBV_QPS_RTR)));
         match &qp.transport {
             Transport::Reliable(connection) if has(IBV_QP_ACCESS_FLAGS) => {
                 settings.access = attr.qp_access_flags;
-                connection.set_access(remote_access(attr.qp_access_flags));
+                connection.set_rights(remote_rights(attr.qp_access_flags));
             }
             Transport::Datagrams(pair) if has(IBV_QP_QKEY) && settings.qkey != attr.qkey => {
                 settings.qkey = attr.qkey;
@@ -195,6 +276,8 @@ extern "C" fn ibv_query_qp(
             cur_qp_state: state,
             path_mtu: IBV_MTU_4096,
             qkey: settings.qkey,
+            rq_psn: settings.rq_psn,
+            sq_psn: settings.sq_psn,
             dest_qp_num: peer.map_or(0, |(_, number)| number),
             qp_access_flags: settings.access,
             cap: qp.cap,

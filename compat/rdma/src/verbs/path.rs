@@ -1,4 +1,5 @@
-//! GIDs and address handles. A GID is an endpoint's address under the link-local prefix.
+//! LIDs, GIDs and address handles. A LID is an endpoint's local id, and a GID its address under the
+//! link-local prefix.
 //!
 //! An IPv6 address does not fit, so its GID holds the process's own short form of it, under a prefix
 //! that no other process takes.
@@ -46,14 +47,28 @@ pub fn gid_of(address: Address) -> Gid {
 
 pub fn path_to(address: Address) -> AhAttr {
     let grh = GlobalRoute { dgid: gid_of(address), hop_limit: 64, ..Default::default() };
-    AhAttr { grh, is_global: 1, port_num: 1, ..Default::default() }
+    let is_global = (address.incarnation() != 0).into();
+    AhAttr { grh, dlid: address.port(), is_global, port_num: 1, ..Default::default() }
 }
 
-/// As on RoCE there are no LIDs, so a path needs its GID.
+/// Call when a peer could not be reached. One that was named by its LID may be on another host.
+#[cold]
+pub fn explain_lid(address: Address) {
+    if address.incarnation() == 0 {
+        explain(format_args!(
+            "nothing on this host answers to LID {:#06x}; between hosts, use GID 0 or rdma_cm",
+            address.port()
+        ));
+    }
+}
+
 pub fn address_of(path: &AhAttr) -> Result<Address> {
+    if path.is_global == 0 {
+        return require(path.dlid != 0).and_then(|()| Ok(device()?.endpoint.address_of(path.dlid)));
+    }
     let Gid { prefix, interface } = path.grh.dgid;
     let address = Address::from_id(u64::from_be(interface));
-    require(path.is_global != 0 && address.incarnation() != 0)?;
+    require(address.incarnation() != 0)?;
     let is_ours = prefix == gid_of(address).prefix;
     if !is_ours && address.is_ipv6() {
         explain(

@@ -1,4 +1,4 @@
-//! The device's one port, with its one GID and partition key.
+//! The device's one port, with its one LID, GID and partition key.
 
 use std::ffi::c_int;
 
@@ -12,7 +12,7 @@ use crate::call::*;
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ibv_query_port(context: *mut Context, port: u8, out: *mut PortAttr) -> c_int {
     code(|| {
-        device_of(context)?;
+        let lid = device_of(context)?.endpoint.local_id().unwrap_or(0);
         require(port == 1 && !out.is_null())?;
         let attr = PortAttr {
             state: IBV_PORT_ACTIVE,
@@ -21,6 +21,7 @@ unsafe extern "C" fn ibv_query_port(context: *mut Context, port: u8, out: *mut P
             gid_tbl_len: 1,
             max_msg_sz: MAX_MESSAGE,
             pkey_tbl_len: 1,
+            lid,
             max_vl_num: 1,
             active_width: 1,
             active_speed: 1,
@@ -45,6 +46,22 @@ extern "C" fn ibv_query_gid(
     minus_one(|| {
         require((port, index) == (1, 0))?;
         out.required()?.write(gid_of(device_of(context)?.endpoint.address()));
+        Ok(())
+    })
+}
+
+/// In sysfs's terms, where zero stands for InfiniBand and RoCE v1.
+#[unsafe(no_mangle)]
+extern "C" fn ibv_query_gid_type(
+    context: *mut Context,
+    port: u8,
+    index: u32,
+    out: Out<'_, u32>,
+) -> c_int {
+    minus_one(|| {
+        device_of(context)?;
+        require((port, index) == (1, 0))?;
+        out.required()?.write(0);
         Ok(())
     })
 }

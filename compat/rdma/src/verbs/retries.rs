@@ -10,7 +10,7 @@ use crate::call::*;
 
 /// The highest count. For a missing receive it means "for ever".
 pub const MOST_RETRIES: u8 = 7;
-const LAST_TIMER: u8 = 31;
+pub const LAST_TIMER: u8 = 31;
 
 #[derive(Clone, Copy)]
 pub struct Attributes {

@@ -1,4 +1,4 @@
-//! A connection's reads and writes reach only the regions of its own domain, while it lasts.
+//! A connection's reads, writes and atomics reach only the regions of its own domain, while it lasts.
 //!
 //! On the wire the key names the target's queue pair. The target puts that pair's domain in its
 //! place, which gives the key that the region was registered with.
@@ -8,7 +8,9 @@ use std::ops::Range;
 use tagwire_driver::Loan;
 
 use super::Pairs;
+use super::pair::Pair;
 use crate::arena::Id;
+use crate::connection::work::Work;
 use crate::engine::operation::{Stage, Target};
 use crate::header::{Channel, Packet};
 use crate::{Access, Error, Peer};
@@ -36,7 +38,7 @@ impl Pairs<'_> {
         &mut self,
         peer: Peer,
         mut packet: Packet,
-        needs: Access,
+        needs: (Access, bool),
     ) -> (Result<Packet, Error>, Option<Id>) {
         // A receive that has just failed ends the connection first.
         self.retire_finished();
@@ -47,7 +49,7 @@ impl Pairs<'_> {
         else {
             return (Err(Error::Withdrawn), None);
         };
-        let is_allowed = pair.access.is_some_and(|access| access.covers(needs));
+        let is_allowed = pair.rights.cover(needs);
         packet.0[0] = region_key(pair.domain, key as u32);
         (if is_allowed { Ok(packet) } else { Err(Error::AccessDenied) }, Some(id))
     }
@@ -65,10 +67,23 @@ impl Pairs<'_> {
             let end = start + buffer.len();
             start.max(memory.start) < end.min(memory.end) && !is_kept(start..end)
         };
+        let shared = self.connections.shared.iter().filter(|(_, it)| it.domain == domain);
+        let shared: Vec<_> = shared.map(|(id, _)| id).collect();
+        for &id in &shared {
+            for work in &mut self.connections.shared[id].receives {
+                let more = work.rare.iter().flat_map(|rare| &rare.more);
+                if more.chain([&work.buffer]).any(|buffer| overlaps(&buffer.0)) {
+                    *work = Work::recv(Vec::new()).context(work.context).refused(REVOKED);
+                }
+            }
+        }
+        let is_in_domain = |pair: &Pair| {
+            pair.domain == domain || pair.shared.is_some_and(|id| shared.contains(&id))
+        };
         let affected = self.transport.done.operations.iter().filter(|(_, it)| {
             it.target == Target::Pair
                 && it.stage != Stage::Done
-                && it.queue.is_some_and(|id| self.connections.pair(id).domain == domain)
+                && it.queue.is_some_and(|id| is_in_domain(self.connections.pair(id)))
                 && (overlaps(&it.buffer)
                     || it.segments().iter().any(|segment| overlaps(&segment.0)))
         });

@@ -8,6 +8,7 @@ use super::listeners::{RequestKey, Taken};
 use crate::Error;
 use crate::arena::Id;
 use crate::connection::error::ConnectError;
+use crate::connection::work::Alert;
 
 /// Where something's events go, and the context that they carry.
 #[derive(Clone, Copy, Debug)]
@@ -24,6 +25,7 @@ pub enum Notice {
     Failed(ConnectError),
     Disconnected(Error),
     Completions,
+    Alert(Alert),
     Posted(u64),
     Closed,
 }
@@ -34,6 +36,9 @@ pub enum Subject {
     /// A listener or a connection.
     Numbered(u32),
     Queue(Id),
+    /// What raises alerts.
+    Pair(Id),
+    SharedReceives(Id),
     Program,
 }
 
@@ -111,6 +116,12 @@ impl Connections {
                 moved
             });
             moved.into_iter().for_each(|event| self.publish(to, event.subject, event.notice));
+        }
+    }
+
+    pub fn move_alerts(&mut self, subject: Subject, from: Option<Route>, to: Option<Route>) {
+        if let Some(from) = from {
+            self.move_events(from.channel, to, |it| it.subject == subject);
         }
     }
 

@@ -5,6 +5,7 @@ use super::channels::{Notice, Route, Subject};
 use super::pair::{DATAGRAM, FLAGS, WRITTEN};
 use crate::Kind;
 use crate::arena::Id;
+use crate::arithmetic::Vector;
 use crate::connection::work::{Done, Notify};
 use crate::engine::operation::Operation;
 
@@ -27,6 +28,9 @@ impl Done {
             error,
             len: if is_write { (tag & !FLAGS) as usize } else { record.len },
             data: record.packet.data(),
+            atomic: (record.kind == Kind::Atomic)
+                .then(|| Some(Vector::from_word(record.packet.value())?.atomic.op))
+                .flatten(),
             number: record.packet.channel().0,
             source: (tag & DATAGRAM != 0 && error.is_none())
                 .then_some((record.peer.address, tag as u32)),

@@ -67,6 +67,8 @@ pub struct Calling {
     is_referred: bool,
     redials: u8,
     pause: Duration,
+    /// While a listener may yet come: when to ask again, and when to stop.
+    grace: Option<(Duration, Duration)>,
 }
 
 #[derive(Debug)]
@@ -129,9 +131,28 @@ impl Manager {
             is_referred: false,
             redials: 0,
             pause: FIRST_PAUSE,
+            grace: None,
         };
         self.begin(number, Phase::Calling(calling.into()), Peer::ANY, 0, deadline);
         self.actions.push_back(Action::Dial(call, address));
+    }
+
+    /// Has a call that finds nobody listening ask again for this long.
+    pub fn await_listener(&mut self, number: u32, now: Duration, grace: Duration) {
+        if let Phase::Calling(calling) = &mut self.session(number).phase {
+            calling.grace = Some((now + FIRST_PAUSE, now + grace));
+        }
+    }
+
+    fn on_no_listener(&mut self, number: u32) {
+        let session = self.session(number);
+        let Phase::Calling(calling) = &session.phase else { return };
+        let Some((again, _)) = calling.grace else {
+            return self.fail(number, ConnectError::NoListener);
+        };
+        let again = again.min(calling.deadline);
+        session.peer = Peer::ANY;
+        self.set_alarm(number, Some(again));
     }
 
     pub fn dialed(&mut self, call: Call, link: Result<Peer, Cause>) {
@@ -258,7 +279,7 @@ impl Manager {
         let Some(calling) = self.calling(call, peer) else { return };
         match reason {
             Reason::NoListener if calling.is_guess => self.redial(call.number()),
-            Reason::NoListener => self.fail(call.number(), ConnectError::NoListener),
+            Reason::NoListener => self.on_no_listener(call.number()),
             Reason::Refused => self.fail(call.number(), ConnectError::Rejected(data)),
             Reason::Busy => {
                 let again = (now + calling.pause).min(calling.deadline);
@@ -284,7 +305,19 @@ impl Manager {
         while let Some(&(_, number)) = self.alarms.first().filter(|&&(at, _)| at <= now) {
             let session = self.session(number);
             let (peer, to) = (session.peer, session.remote);
-            match &session.phase {
+            match &mut session.phase {
+                Phase::Calling(calling)
+                    if now < calling.deadline && peer.life == Peer::ANY.life =>
+                {
+                    calling.pause = (2 * calling.pause).min(LONGEST_PAUSE);
+                    match &mut calling.grace {
+                        Some((again, end)) if now < *end => {
+                            *again = now + calling.pause;
+                            self.start_over(number);
+                        }
+                        _ => self.fail(number, ConnectError::NoListener),
+                    }
+                }
                 Phase::Calling(calling) if now < calling.deadline => {
                     let (call, deadline) = (calling.call, calling.deadline);
                     session.peer = Peer::ANY;
@@ -311,7 +344,9 @@ impl Manager {
             // The call's own deadline holds, however soon a link gives up.
             Cause::Silent => return self.start_over(number),
             _ if may_have_moved && calling.redials < REDIALS => return self.redial(number),
-            Cause::Closed | Cause::Refused | Cause::NotOnThisHost => ConnectError::NoListener,
+            Cause::Closed | Cause::Refused | Cause::NotOnThisHost => {
+                return self.on_no_listener(number);
+            }
             cause => ConnectError::Unreachable(cause),
         };
         self.fail(number, error);

@@ -15,6 +15,7 @@ pub mod pair;
 mod post;
 mod retire;
 mod retries;
+pub mod shared;
 #[cfg(test)]
 mod simulation;
 
@@ -25,23 +26,28 @@ use std::time::{Duration, Instant};
 use tagwire_driver::{Port, View};
 use tagwire_os::Timer;
 
-use self::channels::{ChannelState, Notice, Route};
+use self::channels::{ChannelState, Notice, Route, Subject};
 use self::completions::Notification;
 use self::listeners::RequestKey;
 use self::manager::{Action, Manager};
 use self::message::{Control, Message, NUMBERS};
 use self::pair::Pair;
 use self::retries::Awaited;
+use self::shared::SharedReceives;
 use super::mq::Mq;
 use super::transport::Transport;
 use crate::arena::{Arena, Id};
 use crate::connection::error::ConnectError;
 use crate::connection::service::Destination;
+use crate::connection::work::Alert;
 use crate::header::Packet;
 use crate::{Address, Cause, Error, OsError, Peer};
 
 /// A peer that asks on and on while it leaves this many answers unread is flooding us.
 const UNREAD_ANSWERS: usize = 1 << 15;
+/// A card takes milliseconds to resolve and call, which lets programs such as perftest get away with
+/// telling a caller to come before they listen.
+const LISTENER_GRACE: Duration = Duration::from_millis(500);
 /// Half of all the numbers, so that a free one is soon found.
 const MAX_NUMBERS: usize = 1 << 23;
 
@@ -49,6 +55,7 @@ const MAX_NUMBERS: usize = 1 << 23;
 pub struct Connections {
     pub manager: Manager,
     pub pairs: Arena<Pair>,
+    pub shared: Arena<SharedReceives>,
     pub channels: Arena<ChannelState>,
     /// By the index of a completion queue.
     notifications: Vec<Notification>,
@@ -60,6 +67,8 @@ pub struct Connections {
     /// The pairs that may have work to start, or a message to time.
     pub(super) stirred: VecDeque<Id>,
     deadlines: BTreeSet<(Duration, Id, Awaited)>,
+    /// Values to post to a numbered connection's channel, and when.
+    reminders: BTreeSet<(Duration, u32, u64)>,
     start: Option<Instant>,
     /// Made when it is first needed, and with it what it is set to.
     timer: Option<(Timer, Option<Duration>)>,
@@ -73,13 +82,28 @@ impl Connections {
     /// Brings the timer forward if need be. One that rings early costs less than moving it back.
     fn set_timer(&mut self) {
         let alarms = self.deadlines.first().map(|it| it.0).into_iter().chain(self.manager.alarm());
-        let Some(alarm) = alarms.min() else { return };
+        let Some(alarm) = alarms.chain(self.reminders.first().map(|it| it.0)).min() else { return };
         let now = self.now();
         if let Some((timer, set)) = &mut self.timer
             && set.is_none_or(|set| alarm < set)
         {
             timer.set(Some(alarm.saturating_sub(now)));
             *set = Some(alarm);
+        }
+    }
+
+    pub fn remind(&mut self, number: u32, delay: Duration, value: u64) {
+        let at = self.now().saturating_add(delay);
+        self.reminders.insert((at, number, value));
+        self.set_timer();
+    }
+
+    fn pass_reminders(&mut self, now: Duration) {
+        while let Some(&(_, number, value)) = self.reminders.first().filter(|it| it.0 <= now) {
+            self.reminders.pop_first();
+            if self.manager.phase(number).is_none() {
+                self.report(number, Notice::Posted(value));
+            }
         }
     }
 
@@ -172,7 +196,20 @@ impl Pairs<'_> {
         let Some(pair) = self.connections.pairs.get(id) else { return };
         pair.is_stirred = false;
         self.start_held(port, id);
+        self.feed(id);
         self.time_waiting_message(id);
+    }
+
+    fn alert(&mut self, id: Id, alert: Alert) {
+        let route = self.connections.pair(id).alerts;
+        self.connections.publish(route, Subject::Pair(id), Notice::Alert(alert));
+        self.transport.done.events += 1;
+    }
+
+    /// Ends a connection whose peer's access was refused.
+    pub(super) fn refuse_access(&mut self, id: Id, error: Error) {
+        self.alert(id, Alert::Refused(error));
+        self.break_off(id, Error::Disconnected);
     }
 
     /// Ends the connections to a peer that has gone, and tells whether its loss is accounted for.
@@ -189,6 +226,8 @@ impl Pairs<'_> {
         let joined = theirs().filter(|(_, it)| it.is_open && it.is_joined && it.retries.is_none());
         let joined: Vec<_> = joined.map(|(id, _)| id).collect();
         manager.on_peer_lost(peer, cause);
+        // A call that waits for its listener sets an alarm, and asks for no action.
+        self.connections.set_timer();
         for id in joined {
             self.stop(id, u64::MAX, Error::Peer { address: peer.address, cause });
         }
@@ -265,6 +304,7 @@ impl Pairs<'_> {
         {
             timer.set(None);
             connections.manager.expire(now);
+            connections.pass_reminders(now);
             self.pass_deadlines(now);
             self.connections.set_timer();
             self.transport.done.has_work = true;
@@ -302,6 +342,10 @@ impl Pairs<'_> {
         let connections = &mut *self.connections;
         let deadline = connections.now().saturating_add(timeout);
         connections.manager.connect(number, to, data, deadline);
+        if connections.pair(id).retries.is_some() {
+            let now = connections.now();
+            connections.manager.await_listener(number, now, LISTENER_GRACE);
+        }
         self.transport.done.has_work = true;
         Ok(())
     }
@@ -354,6 +398,7 @@ impl Pairs<'_> {
     pub fn remove(&mut self, id: Id) {
         let connections = &mut *self.connections;
         let Some(pair) = connections.pairs.release(id).map(std::mem::take) else { return };
+        connections.move_alerts(Subject::Pair(id), pair.alerts, None);
         connections.manager.forget(pair.number);
         connections.free_number(pair.number);
     }

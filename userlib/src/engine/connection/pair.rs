@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::Pairs;
+use super::channels::Route;
 use super::order::Order;
 use super::retries::{Awaited, Readiness};
 use crate::arena::Id;
@@ -12,7 +13,7 @@ use crate::connection::work::Retries;
 use crate::engine::operation::Stage;
 use crate::header::{Channel, Packet};
 use crate::matching::Pattern;
-use crate::{Access, Error, Peer, Tag};
+use crate::{Error, Peer, Rights, Tag};
 
 // The low word of a message's tag holds these flags, and below them a datagram's source or a write's
 // length. The high word holds a datagram's key, or else the number of the sender's pair.
@@ -74,7 +75,12 @@ pub struct Ring {
 impl Ring {
     #[inline]
     pub fn is_full(&self) -> bool {
-        self.entries.len() - self.hidden >= self.depth
+        self.room() == 0
+    }
+
+    #[inline]
+    pub fn room(&self) -> usize {
+        self.depth.saturating_sub(self.entries.len() - self.hidden)
     }
 }
 
@@ -91,7 +97,7 @@ pub struct Pair {
     pub domain: u32,
     /// A datagram pair takes only what is sent with this key. A connection has none.
     pub key: Option<u32>,
-    pub access: Option<Access>,
+    pub rights: Rights,
     /// With these it behaves as a card's does.
     pub retries: Option<Retries>,
     pub outlives_errors: bool,
@@ -99,6 +105,12 @@ pub struct Pair {
     pub receives: Ring,
     /// It is listed for the engine's attention.
     pub is_stirred: bool,
+    pub alerts: Option<Route>,
+    /// The shared receive queue that it draws from, and whether it is listed there as waiting.
+    pub shared: Option<Id>,
+    pub is_starved: bool,
+    /// It has said that it will draw no more.
+    pub is_drained: bool,
 
     pub remote: Option<(Peer, u32)>,
     pub is_open: bool,
@@ -168,19 +180,23 @@ impl Pair {
 
     /// Forgets all but its settings.
     pub(super) fn reset(&mut self) {
-        let Self { number, domain, key, access, retries, outlives_errors, is_stirred, .. } = *self;
+        let Self { number, domain, key, rights, retries, outlives_errors, is_stirred, .. } = *self;
+        let Self { alerts, shared, is_starved, .. } = *self;
         let [sends, receives] = [&mut self.sends, &mut self.receives]
             .map(|ring| Ring { messages: 0, ..std::mem::take(ring) });
         *self = Self {
             number,
             domain,
             key,
-            access,
+            rights,
             retries,
             outlives_errors,
             sends,
             receives,
             is_stirred,
+            alerts,
+            shared,
+            is_starved,
             ..Self::default()
         };
     }
@@ -262,5 +278,6 @@ impl Pairs<'_> {
             let any = Packet::wanted(Tag::default(), Tag::default(), Channel(pair.number));
             self.mq.discard_matching(self.transport, Error::Withdrawn, Pattern::new(any.0, 0));
         }
+        self.stir_if_sharing(id);
     }
 }

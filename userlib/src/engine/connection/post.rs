@@ -7,10 +7,14 @@ use super::pair::{DATAGRAM, Entry, Listens, SOLICITED, WRITTEN};
 use super::retries::Awaited;
 use super::{Pairs, access};
 use crate::arena::Id;
-use crate::connection::work::{MAX_DATAGRAM, Retries, Work};
+use crate::arithmetic::Vector;
+use crate::connection::work::{DatagramAddress, MAX_DATAGRAM, Retries, Work};
 use crate::engine::operation::{Operation, Stage, Target};
 use crate::header::{self, Channel, Packet};
 use crate::{Buffer, Envelope, Error, Failure, Kind, MAX_INJECT, Peer, Tag};
+
+const NOT_ESTABLISHED: Error = Error::Invalid("the connection is not established");
+const SHARES: Error = Error::Invalid("the queue pair takes its receives from a shared queue");
 
 #[inline]
 fn message(tag: Tag, number: u32, data: Option<u64>) -> Packet {
@@ -35,6 +39,12 @@ impl Work {
                 operation.len += rare.more.iter().map(|it| it.0.len()).sum::<usize>();
                 operation.options().segments = [first].into_iter().chain(rare.more).collect();
             }
+            if let Some((atomic, operands, fetches)) = rare.atomic {
+                match Vector::new(atomic, operands.len(), fetches.then_some(operation.len)) {
+                    Ok(vector) => operation.set_atomic(vector, &operands),
+                    Err(error) => _ = operation.options().error.get_or_insert(error),
+                }
+            }
             // Bytes to send are read when their turn comes, as a fenced read may yet change them.
             if (operation.is_inbound() || self.is_copied)
                 && let Err(error) = operation.join_segments()
@@ -45,8 +55,25 @@ impl Work {
         operation
     }
 
+    #[inline]
+    pub(crate) fn listens(&self) -> Listens {
+        if self.is_quiet { Listens::QueueOnError } else { Listens::Queue }
+    }
+
+    /// Where it goes, if it is fit to be a datagram.
+    fn datagram_address(&self) -> Result<DatagramAddress, Error> {
+        let Some((rare, to)) = self.rare.as_ref().and_then(|rare| Some((rare, rare.to?))) else {
+            return Err(Error::Invalid("a datagram needs an address"));
+        };
+        if self.kind != Kind::Send {
+            return Err(Error::Invalid("a datagram pair can only send and receive"));
+        }
+        let len = [&self.buffer].into_iter().chain(&rare.more).map(|part| part.0.len()).sum();
+        Error::check("a datagram's length", len, MAX_DATAGRAM).map(|()| to)
+    }
+
     #[cold]
-    fn unposted(self, error: Error) -> Failure {
+    pub(super) fn unposted(self, error: Error) -> Failure {
         let mut operation = self.into_operation(None, Peer::ANY, Packet::default());
         (operation.len, operation.options().error) = (0, Some(error));
         operation.outcome().expect_err("it has an error")
@@ -72,6 +99,24 @@ impl Pairs<'_> {
         pair.sends.messages += u64::from(has_left);
         pair.order.messages += u64::from(has_left);
         has_left
+    }
+
+    /// Why some of this work could not be posted.
+    pub fn check_batch(&mut self, id: Id, batch: &[Work]) -> Result<(), Error> {
+        let pair = self.connections.pair(id);
+        let (mut sends, mut receives) = (0, 0);
+        for work in batch {
+            match (work.kind, pair.key) {
+                (Kind::Receive, _) if pair.shared.is_some() => return Err(SHARES),
+                (Kind::Receive, _) => receives += 1,
+                _ if pair.end.is_some() => sends += 1,
+                (_, Some(_)) => _ = work.datagram_address()?,
+                _ if pair.remote.is_none() => return Err(NOT_ESTABLISHED),
+                _ => sends += 1,
+            }
+        }
+        let fits = sends <= pair.sends.room() && receives <= pair.receives.room();
+        fits.then_some(()).ok_or(Error::Busy)
     }
 
     /// Gives the id of the work's record.
@@ -130,7 +175,7 @@ impl Pairs<'_> {
             _ if pair.end.is_some() => (Peer::ANY, 0),
             _ if pair.key.is_some() => return self.post_datagram(port, id, work, listens),
             Some(remote) => remote,
-            None => return Err(work.unposted(Error::Invalid("the connection is not established"))),
+            None => return Err(work.unposted(NOT_ESTABLISHED)),
         };
         if pair.sends.is_full() {
             return Err(work.unposted(Error::Busy));
@@ -143,9 +188,10 @@ impl Pairs<'_> {
         let packet = match kind {
             Kind::Send => message(Tag { low: flags, high }, remote, data),
             Kind::Read => access(header::READ),
+            Kind::Atomic => access(header::ATOMIC),
             _ => access(header::WRITE),
         };
-        if offset > header::MAX_DETAIL && !work.buffer.0.is_empty() {
+        if offset > header::MAX_DETAIL && (kind == Kind::Atomic || !work.buffer.0.is_empty()) {
             work = work.refused(Error::OutOfRange);
         }
         let operation = work.into_operation(Some(id), peer, packet);
@@ -158,7 +204,7 @@ impl Pairs<'_> {
             self.hold(id, notice, Listens::Nobody, false, false);
         }
         self.start_held(port, id);
-        if is_copied && kind != Kind::Read {
+        if is_copied && matches!(kind, Kind::Send | Kind::Write) {
             self.let_go(held);
         }
         Ok(held)
@@ -203,10 +249,16 @@ impl Pairs<'_> {
 
     #[inline]
     fn post_receive(&mut self, id: Id, work: Work, listens: Listens) -> Result<Id, Failure> {
-        let (pair, done) = (self.connections.pair(id), &mut self.transport.done);
-        if pair.receives.is_full() {
-            return Err(work.unposted(Error::Busy));
+        match self.connections.pair(id) {
+            pair if pair.shared.is_some() => Err(work.unposted(SHARES)),
+            pair if pair.receives.is_full() => Err(work.unposted(Error::Busy)),
+            _ => Ok(self.add_receive(id, work, listens)),
         }
+    }
+
+    #[inline]
+    pub(super) fn add_receive(&mut self, id: Id, work: Work, listens: Listens) -> Id {
+        let (pair, done) = (self.connections.pair(id), &mut self.transport.done);
         let (source, wanted) = pair.wanted();
         let operation = done.operations.insert(work.into_operation(Some(id), source, wanted));
         let place = pair.receives.messages + pair.receives.entries.len() as u64;
@@ -232,7 +284,7 @@ impl Pairs<'_> {
             self.set_deadline(id, Awaited::Receive, None);
             self.stir(id);
         }
-        Ok(operation)
+        operation
     }
 
     /// A datagram is copied or dropped at once, so none waits for another's peer.
@@ -243,27 +295,17 @@ impl Pairs<'_> {
         work: Work,
         listens: Listens,
     ) -> Result<Id, Failure> {
-        let Some((rare, to)) = work.rare.as_ref().and_then(|rare| Some((rare, rare.to?))) else {
-            return Err(work.unposted(Error::Invalid("a datagram needs an address")));
+        let to = match work.datagram_address() {
+            Ok(to) => to,
+            Err(error) => return Err(work.unposted(error)),
         };
-        let parts = || [&work.buffer].into_iter().chain(&rare.more).map(|part| part.0.view());
-        let checked = match work.kind {
-            Kind::Send => Error::check(
-                "a datagram's length",
-                parts().map(|part| part.len()).sum(),
-                MAX_DATAGRAM,
-            ),
-            _ => Err(Error::Invalid("a datagram cannot read or write")),
-        };
-        if let Err(error) = checked {
-            return Err(work.unposted(error));
-        }
-        if rare.refusal.is_none()
+        if let Some(rare) = work.rare.as_ref().filter(|rare| rare.refusal.is_none())
             && NUMBERS.contains(&to.number)
             && let Ok(peer) = self.transport.connect(port, to.address)
         {
             let mut bytes = Vec::new();
-            parts().for_each(|part| part.append_to(&mut bytes));
+            let parts = [&work.buffer].into_iter().chain(&rare.more);
+            parts.for_each(|part| part.0.view().append_to(&mut bytes));
             let number = self.connections.pair(id).number;
             let tag = Tag { low: DATAGRAM | work.flags() | u64::from(number), high: to.key };
             let (packet, bytes) = (message(tag, to.number, work.data), bytes.as_slice().into());

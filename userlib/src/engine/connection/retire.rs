@@ -25,7 +25,9 @@ impl Pairs<'_> {
             return;
         };
         while self.retire_first(id, is_receive) {}
-        if !is_receive && self.connections.pair(id).order.held > 0 {
+        let pair = self.connections.pair(id);
+        let may_be_drained = pair.end.is_some() && pair.shared.is_some();
+        if may_be_drained || !is_receive && pair.order.held > 0 {
             self.stir(id);
         }
     }

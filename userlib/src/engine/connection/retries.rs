@@ -157,14 +157,20 @@ impl Pairs<'_> {
         {
             self.stir(id);
         }
+        self.stir_if_sharing(id);
         true
     }
 
-    /// The retries of the first message that waits for a receive, unless they are endless.
-    fn first_waiting(&mut self, id: Id) -> Option<u32> {
+    /// The tag of the first message that waits for a receive.
+    pub(super) fn waiting_message(&mut self, id: Id) -> Option<u64> {
         let pattern = self.connections.pair(id).pattern();
         let (status, _) = self.mq.probe(self.transport, pattern, Peer::ANY).ok()??;
-        retries_in(status.tag.low)
+        Some(status.tag.low)
+    }
+
+    /// The retries of that message, unless they are endless.
+    fn first_waiting(&mut self, id: Id) -> Option<u32> {
+        retries_in(self.waiting_message(id)?)
     }
 
     /// Starts the time of that message, unless it is running.
