@@ -21,6 +21,7 @@ Variables:
   TAGWIRE_JOB     A name that peers must share
   TAGWIRE_KEY     The secret that hosts share, in place of the file; see `tagwire key`
   TAGWIRE_STATS   on prints an endpoint's counters at its end [default: off]
+  TAGWIRE_LOG     debug logs the choice of device, connections and failures
   The manual's page on configuration has the rest.";
 
 /// Says how a list of sizes was taken, if it could be one number.

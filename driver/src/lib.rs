@@ -8,8 +8,9 @@
 //! Items that this documentation does not show serve Tagwire's other crates, and may change in
 //! any release.
 
+#[doc(hidden)]
 #[macro_use]
-mod log;
+pub mod log;
 
 mod address;
 pub mod context;

@@ -71,6 +71,7 @@ impl Port {
         timeout: Duration,
         security: &Security,
     ) -> Result<Self, Error> {
+        crate::log::read_level()?;
         if timeout.is_zero() {
             return Err(Error::invalid("the timeout", "0s", "a time above zero"));
         }

@@ -23,6 +23,11 @@ pub fn spawn_without_signals(
     thread.to("start a thread")
 }
 
+/// The kernel's number for this thread, as `ps` and debuggers show it.
+pub fn id() -> u32 {
+    rustix::thread::gettid().as_raw_nonzero().get().cast_unsigned()
+}
+
 /// Sleeps for 50 µs. Unlike libc's sleep, a C program cannot cancel the thread in it.
 pub(crate) fn nap() {
     let _ = rustix::thread::nanosleep(&rustix::thread::Timespec { tv_sec: 0, tv_nsec: 50_000 });

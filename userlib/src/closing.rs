@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use tagwire_os::PerProcess;
 
 use crate::engine::Engine;
-use crate::error::warn;
+use crate::engine::waiters::Wait;
 use crate::shared::Shared;
 use crate::{Cause, Endpoint, Error, Peer, Stats};
 
@@ -34,10 +34,11 @@ tagwire_os::at_exit!({
             }
         };
         if shared.drain(None, None, pause).is_err() {
-            warn(format_args!(
+            log!(
+                WARN,
                 "{} exits with messages that a stopped receiver has not taken",
                 shared.address
-            ));
+            );
         }
         shared.print_stats(shared.with(|engine| engine.stats()));
     }
@@ -112,14 +113,17 @@ impl Shared {
 
 impl Endpoint {
     fn drain(&self, peer: Option<Peer>, patience: Duration) -> Result<(), Error> {
-        self.shared
-            .drain(peer, Some(patience), |step| _ = self.wait_for(Some(step), |_| None::<()>))
+        self.shared.drain(peer, Some(patience), |step| {
+            _ = self.wait_for(|| Wait::Delivery, Some(step), |_| None::<()>)
+        })
     }
 
     /// Delivers the sends to `peer` that were reported complete, and stays connected.
     #[doc(hidden)]
     pub fn deliver_completed(&self, peer: Peer) -> Result<(), Error> {
-        self.shared.drain(Some(peer), None, |step| _ = self.wait_for(Some(step), |_| None::<()>))
+        self.shared.drain(Some(peer), None, |step| {
+            _ = self.wait_for(|| Wait::Delivery, Some(step), |_| None::<()>)
+        })
     }
 
     /// Delivers what was sent to `peer`, as [`close`](Self::close) does, and ends the connection.

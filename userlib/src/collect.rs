@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::arena::Id;
 use crate::engine::operation::{Operation, Target};
+use crate::engine::waiters::Wait;
 use crate::{Endpoint, Finished, Outcome, Record, RequestId};
 
 impl Endpoint {
@@ -29,9 +30,13 @@ impl Endpoint {
 
     /// Like [`peek`](Self::peek), but waits up to `timeout` for a request to finish.
     pub fn wait_any(&self, timeout: Duration) -> Option<Finished> {
-        self.wait_at_most(timeout, |engine| {
-            engine.done().peek().map(|(id, operation)| Record { id, operation }.to_finished())
-        })
+        self.wait_at_most(
+            || Wait::AnyRequest,
+            timeout,
+            |engine| {
+                engine.done().peek().map(|(id, operation)| Record { id, operation }.to_finished())
+            },
+        )
     }
 
     /// Waits for a request and takes its outcome. `None` if `id` names no request.
@@ -70,6 +75,7 @@ impl Endpoint {
     #[inline(never)]
     fn await_done(&self, id: Id, target: Target) {
         self.wait_until(
+            || Wait::Operation(id),
             #[inline(always)]
             move |engine| (engine.done().is_done(id, target) != Some(false)).then_some(()),
         );

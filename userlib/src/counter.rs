@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use crate::arena::Id;
 use crate::engine::Engine;
+use crate::engine::waiters::Wait;
 use crate::{Endpoint, Error};
 
 /// A counter's values.
@@ -68,7 +69,11 @@ impl Counter {
     /// Waits until successes and errors together reach `threshold`, so that a failed operation
     /// cannot hang its waiter. `None` if `timeout` passes or the endpoint closes first.
     pub fn wait(&self, threshold: u64, timeout: Duration) -> Option<Counts> {
-        self.endpoint.wait_at_most(timeout, |engine| self.reached_in(engine, threshold))
+        self.endpoint.wait_at_most(
+            || Wait::Counter(self.id, threshold),
+            timeout,
+            |engine| self.reached_in(engine, threshold),
+        )
     }
 
     /// Like [`wait`](Self::wait), as a future. Closing the endpoint ends it too, with the values as

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use tagwire_driver::Port;
 use tagwire_driver::context::{Contexts, MAX_EAGER};
 use tagwire_driver::fabric::Reach;
+use tagwire_driver::{DeviceKind, Port};
 
 use crate::engine::Engine;
-use crate::error::warn;
+use crate::engine::waiters::Wait;
 use crate::helper::Helper;
 use crate::shared::Shared;
 use crate::{Address, Config, Error, OpenError, Peer, Stats, Tag};
@@ -42,7 +42,21 @@ fn open_port(config: &Config) -> Result<Box<Port>, OpenError> {
     let reach = if config.local { Reach::Host } else { Reach::Loopback };
     let device = config.device.parse().map_err(OpenError)?;
     let port = Port::open_with(device, config.job, reach, config.timeout, &config.security);
-    port.map(Box::new).map_err(OpenError)
+    port.map(Box::new).map_err(|error| {
+        log!(DEBUG, "cannot open {}: {error}", config.device);
+        OpenError(error)
+    })
+}
+
+#[inline(never)]
+fn log_opening(port: &Port, config: &Config) {
+    let (address, device) = (port.address(), port.device());
+    let reach = match (device.kind == DeviceKind::Emu, config.local) {
+        (true, _) => "it reaches only this host",
+        (false, true) => "this host's peers are reached through emu",
+        (false, false) => "this host's peers are reached through it too",
+    };
+    log!(INFO, "{address} opened on {device} (asked for {}); {reach}", config.device);
 }
 
 #[inline(never)]
@@ -63,6 +77,7 @@ impl Endpoint {
     /// Opens an endpoint as `config` says.
     pub fn open_with(config: &Config) -> Result<Self, OpenError> {
         let port = crate::connection::with_local_id(open_port(config)?, config, open_port)?;
+        log_opening(&port, config);
         let engine = new_engine(port, config);
         let endpoint = Self { shared: Shared::new(engine, config)?, _owner: None };
         endpoint.shared.deliver_at_exit();
@@ -149,7 +164,8 @@ impl Endpoint {
             let state = engine.transport().peers.watch(peer);
             state.map(|state| state.is_up.then_some(state.peer)).transpose()
         };
-        self.wait_for(Some(timeout), connected).unwrap_or(Err(Error::Timeout))
+        self.wait_for(|| Wait::Connection(peer), Some(timeout), connected)
+            .unwrap_or(Err(Error::Timeout))
     }
 
     /// Polls once, and runs any handlers and callbacks that are due. Tells whether anything
@@ -292,10 +308,7 @@ impl Drop for Owner {
             return std::mem::forget((self.helper.take(), endpoint.clone()));
         }
         if endpoint.close(endpoint.shared.timeout).is_err() {
-            warn(format_args!(
-                "{} closed with messages that no receiver had taken",
-                endpoint.address()
-            ));
+            log!(WARN, "{} closed with messages that no receiver had taken", endpoint.address());
         }
         if let Some(helper) = self.helper.take() {
             helper.stop(&endpoint.shared);

@@ -1,4 +1,4 @@
-use tagwire_os::{Loan, contain};
+use tagwire_os::Loan;
 
 use crate::{Address, Buffer, Cause, Completion, Kind, OsError, Peer, Status, Tag};
 
@@ -164,17 +164,4 @@ impl From<OsError> for OpenError {
     fn from(error: OsError) -> Self {
         Self(error.into())
     }
-}
-
-/// Goes to the program's `tracing` subscriber, or else to standard error, as C programs have none.
-#[cold]
-pub(crate) fn warn(message: std::fmt::Arguments<'_>) {
-    use std::io::Write;
-    contain(|| {
-        if tracing::enabled!(tracing::Level::WARN) {
-            tracing::warn!("{message}");
-        } else {
-            let _ = std::io::stderr().write_all(format!("tagwire: {message}\n").as_bytes());
-        }
-    });
 }

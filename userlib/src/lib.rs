@@ -23,6 +23,9 @@
 //! Items that this documentation does not show serve Tagwire's C libraries and its command, and may
 //! change in any release.
 
+#[macro_use(log)]
+extern crate tagwire_driver;
+
 mod active;
 mod address_table;
 mod arena;
@@ -44,6 +47,7 @@ mod forms;
 mod group;
 mod header;
 mod helper;
+mod inspect;
 mod matching;
 mod messages;
 mod notifier;

@@ -6,6 +6,7 @@ use crate::arena::Id;
 use crate::engine::Engine;
 use crate::engine::dispatch::Parts;
 use crate::engine::transport::HANDSHAKE;
+use crate::engine::waiters::Wait;
 use crate::header::Packet;
 use crate::{Buffer, Endpoint, Envelope, Error, Match, Op, Peer, Request, RequestId, Status};
 
@@ -109,9 +110,9 @@ impl Endpoint {
             Some(outcome) => outcome,
             None if !may_wait => Err(Error::Busy),
             // No event marks the end of the time that a new connection is waited for.
-            None => {
-                self.wait_for(Some(HANDSHAKE), attempt).unwrap_or_else(|| self.wait_until(attempt))
-            }
+            None => self
+                .wait_for(|| Wait::Room(peer), Some(HANDSHAKE), attempt)
+                .unwrap_or_else(|| self.wait_until(|| Wait::Room(peer), attempt)),
         },)
     }
 
@@ -152,7 +153,11 @@ impl Endpoint {
         timeout: Duration,
     ) -> Result<Option<Status>, Error> {
         let wanted = wanted.into();
-        let found = self.wait_at_most(timeout, |engine| probe(engine, &wanted).transpose());
+        let found = self.wait_at_most(
+            || Wait::Probe(wanted),
+            timeout,
+            |engine| probe(engine, &wanted).transpose(),
+        );
         Ok(found.transpose()?.map(|(status, _)| status))
     }
 
@@ -169,14 +174,18 @@ impl Endpoint {
         timeout: Duration,
     ) -> Result<Option<Claimed<'_>>, Error> {
         let wanted = wanted.into();
-        let found = self.wait_at_most(timeout, |engine| {
-            let found = probe(engine, &wanted).transpose()?;
-            let claimed = found.map(|(status, place)| {
-                (status, engine.parts.mq.claim(&mut engine.parts.transport, place))
-            });
-            engine.work_if_any();
-            Some(claimed)
-        });
+        let found = self.wait_at_most(
+            || Wait::Probe(wanted),
+            timeout,
+            |engine| {
+                let found = probe(engine, &wanted).transpose()?;
+                let claimed = found.map(|(status, place)| {
+                    (status, engine.parts.mq.claim(&mut engine.parts.transport, place))
+                });
+                engine.work_if_any();
+                Some(claimed)
+            },
+        );
         Ok(found
             .transpose()?
             .map(|(status, id)| Claimed { hold: Hold { endpoint: self, id }, status }))

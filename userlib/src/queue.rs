@@ -5,6 +5,7 @@ use crate::arena::Id;
 use crate::engine::Engine;
 use crate::engine::completion::strays::Adopter;
 use crate::engine::operation::Operation;
+use crate::engine::waiters::Wait;
 use crate::header::Packet;
 use crate::{Counter, Endpoint, Error, Failure, Kind, Op, Outcome, Record, Status, Tag};
 
@@ -79,12 +80,12 @@ impl Queue {
     /// Waits for the next outcome. Once the endpoint is closed and the queue is empty, that is
     /// [`Error::Closed`], with no buffer and context zero.
     pub fn wait(&self) -> Outcome {
-        self.endpoint.wait_until(|engine| self.pop_unless_closed(engine))
+        self.endpoint.wait_until(|| Wait::Queue, |engine| self.pop_unless_closed(engine))
     }
 
     /// Waits up to `timeout` for the next outcome.
     pub fn wait_timeout(&self, timeout: Duration) -> Option<Outcome> {
-        self.endpoint.wait_at_most(timeout, |engine| self.pop_in(engine))
+        self.endpoint.wait_at_most(|| Wait::Queue, timeout, |engine| self.pop_in(engine))
     }
 
     /// Polls if the queue is empty, and then shows `take` one operation after another until it

@@ -9,6 +9,7 @@ use std::time::Duration;
 use crate::arena::{ID_BITS, Id};
 use crate::engine::Engine;
 use crate::engine::operation::{Stage, Target};
+use crate::engine::waiters::Wait;
 use crate::{Endpoint, Error, Kind, Outcome, Status};
 
 const NO_OUTCOME: &str = "the request was collected through its id, or the id names no request";
@@ -104,7 +105,7 @@ impl<'a> Request<'a> {
         let is_done = |engine: &mut Engine| {
             engine.done().operations.view(id).is_none_or(|it| it.stage == Stage::Done).then_some(())
         };
-        self.endpoint.wait_at_most(timeout, is_done).is_some()
+        self.endpoint.wait_at_most(|| Wait::Operation(id), timeout, is_done).is_some()
     }
 
     /// Cancels a receive that has not matched, or anything else that has not left yet. If so, it

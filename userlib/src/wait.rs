@@ -11,6 +11,8 @@ use std::time::{Duration, Instant};
 use crate::Endpoint;
 use crate::arena::Id;
 use crate::engine::Engine;
+use crate::engine::waiters::Wait;
+use crate::inspect::Blocked;
 use crate::shared::Shared;
 
 /// Idle turns of about a microsecond between two looks at the clock.
@@ -71,22 +73,25 @@ enum Next {
     Spin(u32),
     /// One poll.
     Poll,
+    /// It has become long: list the thread for `tagwire inspect`, and poll.
+    List,
     Sleep,
     GiveUp,
 }
 
 /// The slow part of a wait, which begins only when the first polls have found nothing.
-struct Patience {
+struct Patience<'a> {
     timeout: Option<Duration>,
     started: Option<Instant>,
     /// When the present pause began, and how to spend it.
     idle: Option<(Instant, Backoff)>,
+    listing: Option<Blocked<'a>>,
 }
 
-impl Patience {
+impl Patience<'_> {
     #[inline(always)]
     fn new(timeout: Option<Duration>) -> Self {
-        Self { timeout, started: None, idle: None }
+        Self { timeout, started: None, idle: None, listing: None }
     }
 
     fn is_spent(&mut self, now: Instant) -> bool {
@@ -103,6 +108,10 @@ impl Patience {
         if self.is_spent(now) {
             return Next::GiveUp;
         }
+        // Others' traffic can keep a thread awake for ever.
+        if self.listing.is_none() && now - *self.started.get_or_insert(now) >= YIELD {
+            return Next::List;
+        }
         if was_busy {
             self.idle = None;
             return Next::Spin(TURNS_PER_LOOK);
@@ -112,7 +121,7 @@ impl Patience {
             return Next::Spin(TURNS_PER_LOOK);
         }
         if now - start >= backoff.sleep {
-            return Next::Sleep;
+            return if self.listing.is_some() { Next::Sleep } else { Next::List };
         }
         thread::yield_now();
         match now.elapsed() {
@@ -185,14 +194,15 @@ impl Endpoint {
     }
 
     /// Makes progress until `ready` gives a result. With a timeout it gives up when that has passed,
-    /// or the endpoint has closed.
+    /// or the endpoint has closed. `what` is asked only if the wait is long.
     #[inline(always)]
     pub(crate) fn wait_for<R: Send>(
         &self,
+        what: impl Fn() -> Wait,
         timeout: Option<Duration>,
         ready: impl FnMut(&mut Engine) -> Option<R> + Send,
     ) -> Option<R> {
-        self.wait_patiently(&mut Patience::new(timeout), ready)
+        self.wait_patiently(what, &mut Patience::new(timeout), ready)
     }
 
     /// Makes progress until `is_done`, which is asked outside the lock whenever something happens.
@@ -210,16 +220,19 @@ impl Endpoint {
             }
             let changed =
                 |engine: &mut Engine| Some(engine.done().events).filter(|&now| now != seen);
-            let Some(now) = self.wait_patiently(&mut patience, changed) else { return is_done() };
+            let Some(now) = self.wait_patiently(|| Wait::News, &mut patience, changed) else {
+                return is_done();
+            };
             (seen, patience.idle) = (now, None);
         }
         true
     }
 
     #[inline(always)]
-    fn wait_patiently<R: Send>(
-        &self,
-        patience: &mut Patience,
+    fn wait_patiently<'a, R: Send>(
+        &'a self,
+        what: impl Fn() -> Wait,
+        patience: &mut Patience<'a>,
         mut ready: impl FnMut(&mut Engine) -> Option<R> + Send,
     ) -> Option<R> {
         let timeout = patience.timeout;
@@ -238,6 +251,7 @@ impl Endpoint {
             };
             match next {
                 Next::GiveUp => return None,
+                Next::List => patience.listing = Some(self.list_as_blocked(what())),
                 Next::Sleep => {
                     if let result @ Some(_) =
                         self.sleep(patience.time_left(Instant::now()), &mut ready)
@@ -254,10 +268,11 @@ impl Endpoint {
     #[inline]
     pub(crate) fn wait_at_most<R: Send>(
         &self,
+        what: impl Fn() -> Wait,
         timeout: Duration,
         ready: impl FnMut(&mut Engine) -> Option<R> + Send,
     ) -> Option<R> {
-        if timeout.is_zero() { self.look(ready) } else { self.wait_for(Some(timeout), ready) }
+        if timeout.is_zero() { self.look(ready) } else { self.wait_for(what, Some(timeout), ready) }
     }
 
     /// Like [`wait_for`](Self::wait_for), with no end. `ready` must give a result once the endpoint
@@ -265,9 +280,10 @@ impl Endpoint {
     #[inline(always)]
     pub(crate) fn wait_until<R: Send>(
         &self,
+        what: impl Fn() -> Wait,
         ready: impl FnMut(&mut Engine) -> Option<R> + Send,
     ) -> R {
-        self.wait_for(None, ready).expect("a wait with no timeout has a result")
+        self.wait_for(what, None, ready).expect("a wait with no timeout has a result")
     }
 
     #[cold]

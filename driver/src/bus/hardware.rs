@@ -76,10 +76,10 @@ impl Hardware {
             // Without privileges, the card's end of the link can be seen only through the bus.
             let read = |at, byte: &mut [u8]| bus.config_read(at as usize, byte).is_ok();
             if !function.keep_link_awake() || aspm_control(read).is_some() {
-                log!(warn, %address, "{ASPM_IS_ON}");
+                log!(WARN, "{address}: {ASPM_IS_ON}");
             }
         }
-        log!(debug, %address, %access, was_reset, "opened a PCI function");
+        log!(DEBUG, "opened {address} through {access}; it was reset: {was_reset}");
         Ok(bus)
     }
 
@@ -167,7 +167,7 @@ impl Drop for Hardware {
         }
         // The answer to a read cannot overtake the device's earlier writes, so they have landed.
         if let Err(error) = self.set_bus_master(false).and_then(|()| self.ids()) {
-            log!(warn, %error, "cannot stop a NIC's DMA, so its memory stays allocated");
+            log!(WARN, "cannot stop a NIC's DMA, so its memory stays allocated: {error}");
             std::mem::forget(std::mem::take(&mut self.chunks));
         }
     }

@@ -178,11 +178,11 @@ impl<B: Bus> FabricNic<B> {
         match names::caller(&mut self.hardware.bus, caller).map(|peer| (peer, self.link_to(peer))) {
             Ok((_, Ok(_) | Err(Cause::NotOnThisHost))) => {}
             Ok((peer, Err(cause))) => {
-                log!(warn, "turned {peer} away: {cause}");
+                log!(WARN, "turned {peer} away: {cause}");
                 turn_away(self);
             }
             Err(error) => {
-                log!(warn, "turned a caller away: {error}");
+                log!(WARN, "turned a caller away: {error}");
                 turn_away(self);
             }
         }

@@ -40,7 +40,7 @@ impl Function {
     pub(crate) fn free_held_pages(&self) {
         for file in self.page_files() {
             if let Err(error) = std::fs::remove_file(&file) {
-                log!(warn, %error, file = %file.display(), "cannot free a NIC's huge pages");
+                log!(WARN, "cannot free a NIC's huge pages in {}: {error}", file.display());
             }
         }
     }

@@ -240,7 +240,7 @@ impl<C: Carrier, K: Clock> Network<C, K> {
 
     #[cold]
     fn fail(&mut self, error: &Error) -> bool {
-        log!(error, %error, "the network device failed");
+        log!(ERROR, "the network device failed: {error}");
         self.failed = true;
         self.carrier.disarm();
         self.engine.end_all(Cause::Device);

@@ -7,6 +7,7 @@ use crate::arena::Id;
 use crate::engine::Engine;
 use crate::engine::connection::channels::{Route, Subject};
 use crate::engine::operation::Operation;
+use crate::engine::waiters::Wait;
 use crate::{Endpoint, Error, Kind};
 
 /// The work of any number of queue pairs, as it ends.
@@ -67,13 +68,13 @@ impl CompletionQueue {
     /// [`Error::Closed`], no buffer, and context zero.
     #[inline]
     pub fn wait(&self) -> Done {
-        self.endpoint.wait_until(|engine| self.pop_unless_closed(engine))
+        self.endpoint.wait_until(|| Wait::Queue, |engine| self.pop_unless_closed(engine))
     }
 
     /// Waits up to `timeout` for the next completion. It gives up at once if the endpoint is closed.
     #[inline]
     pub fn wait_timeout(&self, timeout: Duration) -> Option<Done> {
-        self.endpoint.wait_at_most(timeout, |engine| self.pop(engine))
+        self.endpoint.wait_at_most(|| Wait::Queue, timeout, |engine| self.pop(engine))
     }
 
     /// Like [`wait`](Self::wait), as a future. Dropping it loses nothing.

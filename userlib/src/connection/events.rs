@@ -10,6 +10,7 @@ use crate::arena::Id;
 use crate::engine::Engine;
 use crate::engine::connection::channels::{Notice, Route, Subject, Waiting};
 use crate::engine::connection::listeners::Taken;
+use crate::engine::waiters::Wait;
 use crate::{Endpoint, Error};
 
 /// Something that happened to a listener, a connection or a completion queue.
@@ -84,7 +85,7 @@ impl EventChannel {
     /// Waits up to `timeout` for the next event. With zero it polls once.
     pub fn wait_timeout(&self, timeout: Duration) -> Option<Event> {
         let next = |engine: &mut Engine| engine.parts.connections.next_event(self.id);
-        self.endpoint.wait_at_most(timeout, next).map(|event| self.event(event))
+        self.endpoint.wait_at_most(|| Wait::Event, timeout, next).map(|event| self.event(event))
     }
 
     /// The next event. Dropping the future loses nothing. Once the endpoint is closed and no other

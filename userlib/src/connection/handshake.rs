@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::{ConnectError, Destination, EventChannel, QueuePair, Retries, Work, private_data};
 use crate::engine::connection::manager::Phase;
+use crate::engine::waiters::Wait;
 use crate::{Access, Address, Error, Rights};
 
 /// Where a connection stands.
@@ -60,26 +61,32 @@ impl Connection {
     }
 
     pub(super) fn await_handshake(&self) -> Result<(), ConnectError> {
-        self.endpoint.wait_until(|engine| {
-            let connections = &mut engine.parts.connections;
-            if connections.has_channel(self.number()) {
-                return Some(Ok(()));
-            }
-            let is_over = connections.manager.phase(self.number()).is_none();
-            let outcome = connections.pair(self.id).outcome.clone();
-            outcome.or(is_over.then(|| Err(Error::Cancelled.into())))
-        })
+        self.endpoint.wait_until(
+            || Wait::Handshake(self.number()),
+            |engine| {
+                let connections = &mut engine.parts.connections;
+                if connections.has_channel(self.number()) {
+                    return Some(Ok(()));
+                }
+                let is_over = connections.manager.phase(self.number()).is_none();
+                let outcome = connections.pair(self.id).outcome.clone();
+                outcome.or(is_over.then(|| Err(Error::Cancelled.into())))
+            },
+        )
     }
 
     /// Fails all posted work, and ends the connection or gives up connecting. Unless this has a
     /// channel, it waits until the peer has heard.
     pub fn disconnect(&self) {
         self.halt();
-        self.endpoint.wait_until(|engine| {
-            let connections = &mut engine.parts.connections;
-            let is_over = connections.manager.phase(self.number()).is_none();
-            (is_over || connections.has_channel(self.number())).then_some(())
-        });
+        self.endpoint.wait_until(
+            || Wait::Handshake(self.number()),
+            |engine| {
+                let connections = &mut engine.parts.connections;
+                let is_over = connections.manager.phase(self.number()).is_none();
+                (is_over || connections.has_channel(self.number())).then_some(())
+            },
+        );
     }
 
     /// Sends its events to `channel` with `context`, or to none. Those that wait go along.

@@ -8,6 +8,7 @@ use super::{ConnectError, Connection, EventChannel, ListenError, Service, privat
 use crate::engine::Engine;
 use crate::engine::connection::listeners::{Origin, RequestKey, Taken};
 use crate::engine::connection::message::Reason;
+use crate::engine::waiters::Wait;
 use crate::{Address, Endpoint, Error, OpenError};
 
 /// Where a port is picked when any will do, and how many are tried.
@@ -95,7 +96,7 @@ impl Listener {
                 None => engine.transport().is_closed.then_some(None),
             }
         };
-        let taken = self.endpoint.wait_at_most(timeout, next)??;
+        let taken = self.endpoint.wait_at_most(|| Wait::Caller, timeout, next)??;
         Some(ConnectRequest::new(&self.endpoint, taken))
     }
 

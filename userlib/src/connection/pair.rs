@@ -9,6 +9,7 @@ use crate::engine::connection::Pairs;
 use crate::engine::connection::channels::Subject;
 use crate::engine::connection::pair::{Listens, Pair};
 use crate::engine::operation::Target;
+use crate::engine::waiters::Wait;
 use crate::{Endpoint, Error, Failure, Kind};
 
 /// A send queue and a receive queue. Each does its work, and reports it, in the order of posting.
@@ -93,7 +94,10 @@ impl QueuePair {
             .endpoint
             .with_pairs(|pairs, port| pairs.post(port, self.id, work, Listens::Caller))?;
         self.endpoint
-            .wait_until(|engine| engine.done().collect(id, Target::Caller, Done::from_record))
+            .wait_until(
+                || Wait::Operation(id),
+                |engine| engine.done().collect(id, Target::Caller, Done::from_record),
+            )
             .into_outcome()
     }
 

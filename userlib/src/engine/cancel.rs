@@ -242,7 +242,9 @@ impl Engine {
     /// Fails all that is pending, and ends every link.
     pub fn close(&mut self) {
         self.settle_all(Error::Closed, |_| true);
-        self.parts.transport.is_closed = true;
+        if !std::mem::replace(&mut self.parts.transport.is_closed, true) {
+            log!(DEBUG, "{} closes", self.parts.transport.name);
+        }
         let links = self.parts.transport.peers.states(None).map(|state| state.peer.link);
         links
             .collect::<Vec<_>>()

@@ -22,6 +22,7 @@ pub mod operation;
 mod recycler;
 pub mod rma;
 pub mod transport;
+pub mod waiters;
 
 use std::mem::ManuallyDrop;
 use std::num::NonZeroU8;
@@ -29,6 +30,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::task::Waker;
 
+use slab::Slab;
 use tagwire_driver::context::Contexts;
 use tagwire_driver::{Port, View};
 use tagwire_os::likely;
@@ -39,6 +41,7 @@ use self::dispatch::Parts;
 use self::groups::Groups;
 use self::operation::{Operation, Stage};
 use self::transport::Transport;
+use self::waiters::Waiter;
 use crate::arena::Id;
 use crate::config::Limits;
 use crate::header::Packet;
@@ -53,6 +56,7 @@ pub struct Engine {
     groups: Groups,
     /// Counts the links that have ended and the refusals, for readers outside the lock.
     pub departures: Arc<AtomicU64>,
+    pub waiters: Slab<Waiter>,
 }
 
 /// What to do after leaving the engine.
@@ -65,13 +69,14 @@ pub struct Alarms {
 
 impl Engine {
     pub fn new(port: Port, limits: Limits) -> Self {
-        let parts = Parts::new(Transport::new(limits));
+        let parts = Parts::new(Transport::new(port.address(), limits));
         Self {
             port,
             parts,
             takes_fast_path: true,
             groups: Groups::default(),
             departures: Arc::default(),
+            waiters: Slab::with_capacity(1),
         }
     }
 

@@ -164,7 +164,7 @@ impl Drop for Window {
         // After a failure the kernel keeps the pages pinned, so only the addresses are lost.
         match ioctl::unmap_dma(self.group.container.as_fd(), self.iova, self.len) {
             Ok(()) => lock(&self.group.addresses).free(self.iova),
-            Err(error) => log!(warn, %error, "cannot unmap DMA memory"),
+            Err(error) => log!(WARN, "cannot unmap DMA memory: {error}"),
         }
     }
 }

@@ -1,7 +1,6 @@
 //! `TAGWIRE_PCAP`: a record of frames, since tcpdump cannot see a bypassed NIC.
 
 use std::ffi::OsStr;
-use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -92,9 +91,7 @@ impl Capture {
         );
         self.record.extend_from_slice(frame);
         if let Err(error) = append(file, &self.record) {
-            // Whoever asked for a capture must hear that it is cut short, with or without a logger.
-            let line = format!("tagwire: the capture ends here: {error}\n");
-            let _ = growing_file(|| std::io::stderr().write_all(line.as_bytes()));
+            log!(ERROR, "the capture ends here: {error}");
             self.file = None;
         }
     }

@@ -154,7 +154,7 @@ impl Engine {
     /// Tells our version and whether security is on. It is not signed: a stranger could then have
     /// any call refused in our name.
     pub(super) fn refuse_stranger(&mut self, from: Locator, token: u64) {
-        log!(debug, %from, "refused a call with another version, key or security");
+        log!(DEBUG, "refused a call from {from} with another version, key or security");
         self.stats.dropped_foreign += 1;
         self.batch.reply(from, &Prefix::new(Kind::Refuse, self.credentials.mode(), token).alone());
     }

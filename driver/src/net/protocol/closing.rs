@@ -79,7 +79,7 @@ impl Engine {
     /// Ends a link. If the user holds its number, the next poll reports that.
     pub(super) fn end(&mut self, link: Link, cause: Cause) {
         let connection = &mut self.table[link];
-        log!(debug, peer = %connection.peer, %cause, "a link ended");
+        log!(DEBUG, "the network link to {} ended: {cause}", connection.peer);
         let held = matches!(connection.phase, Phase::Calling | Phase::Up);
         connection.was_left_unread |= connection.send_queue.queued_bytes() > MISSED_BYTES;
         connection.send_queue.abandon(connection.flight.abandon(), &mut self.send_pool);

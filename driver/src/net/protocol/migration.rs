@@ -26,7 +26,7 @@ impl Engine {
         if former.is_some_and(|former| former.port == from.port()) {
             self.turn_back(link);
         } else if from != to {
-            log!(debug, peer = %connection.peer, %from, "a peer's port changed");
+            log!(DEBUG, "{} now sends from {from}", connection.peer);
             let port = former.map_or(to.port(), |former| former.port);
             (connection.session.to, connection.owed.ping) = (to.with_port(port), true);
             connection.write_ack(

@@ -91,7 +91,7 @@ impl Connection {
         let body = usize::from(std::mem::take(&mut self.flight.swallowed));
         let lost = self.max_packet.min(LINK_HEADER + body);
         if lost > MIN_PAYLOAD {
-            log!(debug, peer = %self.peer, lost, "long packets vanish on the path");
+            log!(DEBUG, "packets of {lost} bytes vanish on the path to {}", self.peer);
             let search =
                 self.search.get_or_insert_with(|| Search::new(self.max_packet, now).into());
             search.probe_at = search.probe_at.map(|_| now);

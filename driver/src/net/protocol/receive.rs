@@ -126,7 +126,7 @@ impl Engine {
 
     #[cold]
     fn on_malformed(&mut self, from: Locator, malformed: Malformed) {
-        log!(trace, %from, "dropped a packet: {malformed}");
+        log!(TRACE, "dropped a packet from {from}: {malformed}");
         match malformed {
             Malformed::Version(_) => self.stats.dropped_foreign += 1,
             _ => self.stats.dropped_corrupt += 1,

@@ -154,7 +154,7 @@ impl<B: Bus> IgbVf<B> {
     /// Sets the function up again if the card has forgotten it, and tells whether it works.
     fn stay_attached(&mut self) -> Result<bool, Error> {
         if self.next_try.is_none() && self.mailbox.is_forgotten(&mut self.bus) {
-            log!(warn, "a virtual function's card was reset or taken down");
+            log!(WARN, "a virtual function's card was reset or taken down");
             self.next_try = Some(Instant::now());
         }
         if self.next_try.is_some_and(|next| next <= Instant::now())
@@ -224,7 +224,7 @@ impl<B: Bus + 'static> Driver for IgbVf<B> {
         sleep(DRAIN);
         let quiet = reset(&mut self.bus);
         if let Err(error) = self.bus.set_bus_master(false).and(quiet) {
-            log!(debug, %error, driver = "igbvf", "the NIC did not stop cleanly");
+            log!(DEBUG, "the igbvf NIC did not stop cleanly: {error}");
         }
     }
 

@@ -225,7 +225,7 @@ impl<C: Chip, B: Bus + 'static> Driver for Intel<C, B> {
         }
         self.bus.modify(CTRL_EXT, CTRL_EXT_DRV_LOAD, 0);
         if let Err(error) = self.bus.set_bus_master(false).and(quiet) {
-            log!(debug, %error, driver = C::NAME, "the NIC did not stop cleanly");
+            log!(DEBUG, "the {} NIC did not stop cleanly: {error}", C::NAME);
         }
     }
 

@@ -159,7 +159,7 @@ impl Xdp {
         let attach = |native| self.steering.program.attach(self.interface.index, native);
         let attached = patiently(&TAKEN, || match attach(true) {
             Err(error) if !TAKEN.contains(&error.errno()) => {
-                log!(debug, %error, "the driver takes no XDP program");
+                log!(DEBUG, "the driver takes no XDP program: {error}");
                 Ok((attach(false)?, false))
             }
             attached => Ok((attached?, true)),
@@ -252,7 +252,7 @@ impl Driver for Xdp {
         };
         self.rx.wake();
         let KernelInterface { name, queues, .. } = &self.interface;
-        log!(info, queues, "xdp:{name} uses {}", self.info().driver);
+        log!(INFO, "xdp:{name} uses {} on {queues} queues", self.info().driver);
         Ok(())
     }
 
@@ -311,7 +311,7 @@ impl Driver for Xdp {
             if !on {
                 self.steering.wakers.remove(socket);
             } else if let Err(error) = self.steering.wakers.add(socket, 0) {
-                log!(warn, %error, "a frame may not wake this process");
+                log!(WARN, "a frame may not wake this process: {error}");
             }
         }
     }

@@ -26,6 +26,17 @@ use crate::{Error, Kind};
 /// What an unread report of a peer's write counts for.
 const REPORT_COST: usize = 256;
 
+#[cold]
+fn log_failure(operation: &Operation, error: Error) {
+    let (kind, peer) = (operation.kind, operation.peer.address);
+    match error {
+        // These come by the thousand, and the end of a link or connection has a line of its own.
+        Error::Cancelled | Error::Closed | Error::Disconnected | Error::NoMessage => {}
+        Error::Peer { .. } => log!(TRACE, "{kind:?} failed: {error}"),
+        _ => log!(DEBUG, "{kind:?} with {peer} failed: {error}"),
+    }
+}
+
 /// Where records wait to be found.
 #[derive(Default)]
 pub struct Lists {
@@ -135,6 +146,9 @@ impl Completions {
     pub fn complete_slowly(&mut self, id: Id) {
         let operation = &mut self.operations[id];
         operation.scatter();
+        if let Some(error) = operation.error() {
+            log_failure(operation, error);
+        }
         let (has_failed, options) = (operation.error().is_some(), operation.options.as_deref_mut());
         let (second, parent) =
             options.map_or((None, None), |it| (it.second_counter, it.parent.take()));

@@ -107,7 +107,9 @@ impl Completions {
         if told.is_empty() {
             // A program that only waits for those messages would never look.
             if let Error::Peer { cause: Cause::Lost, .. } = error {
-                crate::error::warn(format_args!("{error}"));
+                log!(WARN, "{error}");
+            } else {
+                log!(DEBUG, "an error waits for `take_error`: {error}");
             }
             self.strays.keep(peer, error);
             self.events += 1;

@@ -266,6 +266,7 @@ impl Pairs<'_> {
                 Action::Open { number, peer, remote, data } => {
                     let Some((id, pair)) = connections.numbered(number) else { continue };
                     (pair.outcome, pair.private_data) = (Some(Ok(())), data.unwrap_or_default());
+                    log!(DEBUG, "queue pair {number} is connected to {remote} at {}", peer.address);
                     connections.report(number, Notice::Established);
                     self.open(id, (peer, remote), false);
                 }
@@ -273,6 +274,7 @@ impl Pairs<'_> {
                     let Some((id, pair)) = connections.numbered(number) else { continue };
                     let error =
                         if self.transport.is_closing { Error::Closed.into() } else { error };
+                    log!(INFO, "queue pair {number} cannot connect: {error}");
                     pair.outcome = Some(Err(error.clone()));
                     connections.report(number, Notice::Failed(error));
                     self.never_opened(id);
@@ -285,6 +287,7 @@ impl Pairs<'_> {
                     self.on_control(number, remote, control)
                 }
                 Action::Closed(number, error) => {
+                    log!(DEBUG, "queue pair {number} is no longer connected: {error}");
                     connections.report(number, Notice::Disconnected(error));
                 }
             }
@@ -382,6 +385,7 @@ impl Pairs<'_> {
         }
         self.prepare(port, id)?;
         let peer = self.transport.connect(port, address)?;
+        log!(DEBUG, "queue pair {} joins {remote} at {address}", self.connections.pair(id).number);
         self.open(id, (peer, remote), true);
         self.tell(id, Control::Join);
         Ok(())

@@ -45,11 +45,13 @@ pub struct Transport {
     has_warned: bool,
     /// Where a packet's words are joined to its payload.
     scratch: Vec<u8>,
+    /// The endpoint's address, for the log.
+    pub name: String,
 }
 
 impl Transport {
-    pub fn new(limits: Limits) -> Self {
-        Self { flow: FlowControl::new(limits), ..Self::default() }
+    pub fn new(address: Address, limits: Limits) -> Self {
+        Self { name: address.to_string(), flow: FlowControl::new(limits), ..Self::default() }
     }
 
     /// Starts connecting. What is sent meanwhile waits in the backlog.
@@ -60,7 +62,11 @@ impl Transport {
         if let Some(peer) = self.peers.find(address) {
             return Ok(peer);
         }
-        let link = port.connect(address).map_err(|cause| Error::Peer { address, cause })?;
+        log!(DEBUG, "{} connects to {address}", self.name);
+        let link = port.connect(address).map_err(|cause| {
+            log!(INFO, "{} cannot connect to {address}: {cause}", self.name);
+            Error::Peer { address, cause }
+        })?;
         Ok(self.peers.adopt(link, address))
     }
 
@@ -69,6 +75,8 @@ impl Transport {
         if self.is_closed {
             return self.end_link(link, Cause::Disconnected);
         }
+        let device = if Port::is_local(link) { "emu" } else { "the network" };
+        log!(DEBUG, "{} is connected to {address} through {device}", self.name);
         self.peers.on(link).is_up = true;
         self.mark_pending(link);
     }
@@ -91,7 +99,13 @@ impl Transport {
     pub fn remove(&mut self, port: &mut Port, link: Link, cause: Cause) -> Option<PeerState> {
         port.close(link);
         self.pending.retain(|&pending| pending != link);
-        self.peers.remove(link, cause)
+        let state = self.peers.remove(link, cause)?;
+        let (own, peer) = (&self.name, state.peer.address);
+        match state.is_up {
+            true => log!(DEBUG, "{own} is no longer connected to {peer}: {cause}"),
+            false => log!(INFO, "{own} cannot connect to {peer}: {cause}"),
+        }
+        Some(state)
     }
 
     pub fn has_pending(&self) -> bool {

@@ -11,7 +11,6 @@ use crate::arena::Id;
 use crate::config::Limits;
 use crate::engine::flow::{self, FlowControl};
 use crate::engine::operation::{Operation, Stage, Target};
-use crate::error::warn;
 use crate::header::{self, Packet, Rts};
 use crate::{Error, Kind, MAX_INJECT, Peer};
 
@@ -344,12 +343,13 @@ impl Transport {
 
     fn warn_of_waiting(&mut self, peer: Peer) {
         if !std::mem::replace(&mut self.has_warned, true) {
-            warn(format_args!(
+            log!(
+                WARN,
                 "sends to {} now wait until it receives: its TAGWIRE_UNEXPECTED_BUDGET is used up, \
                  and so is its TAGWIRE_MAX_ANNOUNCEMENTS or this side's TAGWIRE_SPILL_BUDGET; \
                  or one side is short of memory",
                 peer.address
-            ));
+            );
         }
     }
 }

@@ -99,8 +99,8 @@ impl EthernetCarrier {
             })
         });
         match opened {
-            Err(Error::NoFreeNic(why)) if why.tried.is_empty() => log!(debug, "auto is emu: {why}"),
-            Err(Error::NoFreeNic(why)) => log!(warn, "auto is emu: {why}"),
+            Err(Error::NoFreeNic(why)) if why.tried.is_empty() => log!(DEBUG, "auto is emu: {why}"),
+            Err(Error::NoFreeNic(why)) => log!(WARN, "auto is emu: {why}"),
             opened => return opened.map(Some),
         }
         Ok(None)

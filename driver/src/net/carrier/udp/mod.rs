@@ -204,7 +204,7 @@ impl UdpCarrier {
             }
             // Such as a firewall's verdict or a full queue (`ENOBUFS`): loss like any other. It may
             // be this destination's alone, so a retry would hold up the rest.
-            _ => log!(trace, to = %first.to, %errno, "a datagram was not sent"),
+            _ => log!(TRACE, "a datagram to {} was not sent: {errno}", first.to),
         }
         1
     }

@@ -131,7 +131,7 @@ impl Interface {
     fn learn(&mut self, ip: IpAddr, mac: Mac, claim: Claim) {
         if ip == self.routes.own.ip() {
             if mac != self.nic.mac() && !std::mem::replace(&mut self.has_warned_of_twin, true) {
-                log!(warn, "the NIC at {mac} also has this NIC's address, {ip}");
+                log!(WARN, "the NIC at {mac} also has this NIC's address, {ip}");
             }
         } else if self.routes.own.is_neighbour(ip) && is_single(mac) {
             self.neighbours.learn(ip, mac, claim, now());

@@ -240,5 +240,5 @@ impl Interface {
 
 #[cold]
 fn unwatchable(error: &crate::OsError) {
-    log!(debug, %error, "cannot sleep on the NIC, so it is polled");
+    log!(DEBUG, "cannot sleep on the NIC, so it is polled: {error}");
 }

@@ -43,7 +43,7 @@ fn first<T>(
         match Call::new(&folder, spec).and_then(|it| it.map(|it| attach(&folder, it)).transpose()) {
             Ok(None) => {}
             Err(Error::Service(ServiceError::Denied(_))) if spec.kind == DeviceKind::Auto => {
-                log!(warn, "auto passes over a `tagwire serve` that does not admit this user");
+                log!(WARN, "auto passes over a `tagwire serve` that does not admit this user");
             }
             // The port must not get a second owner on another NIC.
             outcome @ (Ok(_) | Err(Error::PortTaken(_) | Error::Ipv6PortTaken(_))) => {
@@ -183,11 +183,11 @@ impl ServiceCarrier {
             if !link.is_over() {
                 return;
             }
-            log!(warn, "`tagwire serve` for {} has ended; waiting for it", self.offer.device);
+            log!(WARN, "`tagwire serve` for {} has ended; waiting for it", self.offer.device);
         }
         self.change(|this, state| {
             this.rejoin(state).unwrap_or_else(|error| {
-                log!(debug, %error, "the service does not take this endpoint back");
+                log!(DEBUG, "the service does not take this endpoint back: {error}");
                 State::Away
             })
         });
@@ -282,7 +282,7 @@ impl Carrier for ServiceCarrier {
             deliver(arrival);
         });
         Ok(received.unwrap_or_else(|_| {
-            log!(warn, "something has overwritten this endpoint's ring; asking for a new one");
+            log!(WARN, "something has overwritten this endpoint's ring; asking for a new one");
             self.change(|_, _| State::Away);
             1
         }))

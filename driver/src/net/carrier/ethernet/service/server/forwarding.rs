@@ -74,7 +74,7 @@ impl Forwarder {
                         break;
                     }
                     Err(Broken) => {
-                        log!(warn, "a client has overwritten its ring, and is cut off");
+                        log!(WARN, "a client has overwritten its ring, and is cut off");
                         self.unplug(interface, poller, slot);
                         break 'round;
                     }
