@@ -1,18 +1,57 @@
 //! Memory that an operation holds for longer than one call.
 #![allow(unsafe_code)]
 
+use std::alloc::{self, Layout};
 use std::mem::ManuallyDrop;
 use std::ptr::{self, NonNull};
 use std::slice;
+
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::{OsError, Region, View, fork, heap};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Terms {
+    // In this order, so that the writable and the owned ones are each a range.
     Readable,
+    /// It points to a [`Keeper`].
+    Frozen(NonNull<Release>),
+    Vec(Allocation),
+    Heap {
+        epoch: usize,
+    },
     Writable,
-    Vec { capacity: usize },
-    Heap { epoch: usize },
+}
+
+/// A `Vec`'s layout in one word: twice its size, plus its alignment, which so is the lowest bit set.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Allocation(usize);
+
+impl Allocation {
+    #[inline]
+    fn of<T>(capacity: usize) -> Self {
+        Self(2 * capacity * size_of::<T>() + align_of::<T>())
+    }
+
+    #[inline]
+    fn align(self) -> usize {
+        self.0 & self.0.wrapping_neg()
+    }
+
+    #[inline]
+    fn size(self) -> usize {
+        (self.0 - self.align()) / 2
+    }
+}
+
+/// Frees the [`Keeper`] that it is given.
+type Release = unsafe fn(*mut ());
+
+/// The owner of a frozen loan's bytes, behind a thin pointer.
+#[repr(C)]
+struct Keeper<O> {
+    release: Release,
+    owner: O,
 }
 
 /// A buffer handed over for the length of an operation: memory of its own, or raw memory
@@ -33,6 +72,38 @@ impl Loan {
     /// Allocates zero bytes that peers on this host can map; see [`heap`].
     pub fn shared(len: usize) -> Result<Self, OsError> {
         Ok(Self { start: heap::allocate(len)?, len, terms: Terms::Heap { epoch: fork::epoch() } })
+    }
+
+    /// Takes a `Vec`'s memory, to use as bytes.
+    #[inline]
+    pub fn from_values<T: FromBytes + IntoBytes + Immutable>(values: Vec<T>) -> Self {
+        const { assert!(size_of::<T>() > 0, "elements of no size cannot be counted") };
+        let mut values = ManuallyDrop::new(values);
+        let terms = Terms::Vec(Allocation::of::<T>(values.capacity()));
+        Self::raw(values.as_mut_ptr().cast(), values.len() * size_of::<T>(), terms)
+    }
+
+    /// Allocates zeros as a `Vec<T>` of `count` elements would, unless there is no memory for them.
+    pub fn zeroed<T: FromBytes + IntoBytes + Immutable>(count: usize) -> Option<Self> {
+        let layout = Layout::array::<T>(count).ok()?;
+        if layout.size() == 0 {
+            return Some(Self::from_values(Vec::<T>::new()));
+        }
+        // SAFETY: the size is not zero.
+        let start = NonNull::new(unsafe { alloc::alloc_zeroed(layout) })?;
+        Some(Self { start, len: layout.size(), terms: Terms::Vec(Allocation::of::<T>(count)) })
+    }
+
+    /// Keeps `owner`, to read its bytes.
+    pub fn frozen<O: AsRef<[u8]> + Send + Sync + 'static>(owner: O) -> Self {
+        unsafe fn release<O>(keeper: *mut ()) {
+            // SAFETY: only the loan's destructor calls this, with the box that is made below.
+            drop(unsafe { Box::from_raw(keeper.cast::<Keeper<O>>()) });
+        }
+        let keeper = NonNull::from(Box::leak(Box::new(Keeper { release: release::<O>, owner })));
+        // SAFETY: the box stays, and nothing else uses it, until the loan is dropped.
+        let bytes = unsafe { keeper.as_ref() }.owner.as_ref();
+        Self::raw(bytes.as_ptr().cast_mut(), bytes.len(), Terms::Frozen(keeper.cast()))
     }
 
     /// Lends memory to be read. `start` may be null if `len` is zero.
@@ -111,14 +182,14 @@ impl Loan {
     /// Whether the bytes may be written.
     #[inline]
     pub fn is_writable(&self) -> bool {
-        self.terms != Terms::Readable
+        !matches!(self.terms, Terms::Readable | Terms::Frozen(_))
     }
 
-    /// Whether the bytes live exactly as long as the loan.
+    /// Whether the bytes live as long as the loan.
     #[doc(hidden)]
     #[inline]
     pub fn is_owned(&self) -> bool {
-        matches!(self.terms, Terms::Vec { .. } | Terms::Heap { .. })
+        matches!(self.terms, Terms::Frozen(_) | Terms::Vec(_) | Terms::Heap { .. })
     }
 
     /// Whether [`shared`](Self::shared) made it.
@@ -127,13 +198,33 @@ impl Loan {
         matches!(self.terms, Terms::Heap { .. })
     }
 
-    /// Gives back the `Vec` that the loan was made from, or else a copy.
+    /// Whether [`frozen`](Self::frozen) made it, so that dropping it runs the owner's code.
+    #[inline]
+    pub fn is_frozen(&self) -> bool {
+        matches!(self.terms, Terms::Frozen(_))
+    }
+
+    /// Gives back the `Vec<u8>` that the loan was made from, or else a copy.
     #[inline]
     pub fn into_vec(self) -> Vec<u8> {
-        let Terms::Vec { capacity } = self.terms else { return self.view().to_vec() };
+        self.try_into_values().unwrap_or_else(|loan| loan.view().to_vec())
+    }
+
+    /// Makes a `Vec<T>` of the memory, if that came from a `Vec` whose layout allows it.
+    #[inline]
+    pub fn try_into_values<T: FromBytes>(self) -> Result<Vec<T>, Self> {
+        let Terms::Vec(allocation) = self.terms else { return Err(self) };
+        let (size, element) = (allocation.size(), size_of::<T>());
+        let is_whole = size.is_multiple_of(element) && self.len.is_multiple_of(element);
+        if allocation.align() != align_of::<T>() || !is_whole {
+            return Err(self);
+        }
         let loan = ManuallyDrop::new(self);
-        // SAFETY: these are the parts that `from` took, and the loan will not free them.
-        unsafe { Vec::from_raw_parts(loan.start.as_ptr(), loan.len, capacity) }
+        // SAFETY: the memory was allocated with this very layout, and the loan will not free it.
+        // Its first `len` bytes are initialised, and any bytes make a `T`.
+        Ok(unsafe {
+            Vec::from_raw_parts(loan.start.as_ptr().cast(), loan.len / element, size / element)
+        })
     }
 }
 
@@ -147,8 +238,7 @@ impl Default for Loan {
 impl From<Vec<u8>> for Loan {
     #[inline]
     fn from(bytes: Vec<u8>) -> Self {
-        let mut bytes = ManuallyDrop::new(bytes);
-        Self::raw(bytes.as_mut_ptr(), bytes.len(), Terms::Vec { capacity: bytes.capacity() })
+        Self::from_values(bytes)
     }
 }
 
@@ -158,10 +248,13 @@ impl Drop for Loan {
         #[inline(never)]
         fn free(start: NonNull<u8>, terms: Terms) {
             match terms {
-                Terms::Vec { capacity } => {
-                    // SAFETY: these are the parts that `from` took.
-                    drop(unsafe { Vec::from_raw_parts(start.as_ptr(), 0, capacity) });
-                }
+                // SAFETY: this is the layout that the memory was allocated with.
+                Terms::Vec(it) if it.size() > 0 => unsafe {
+                    let layout = Layout::from_size_align_unchecked(it.size(), it.align());
+                    alloc::dealloc(start.as_ptr(), layout);
+                },
+                // SAFETY: a keeper begins with the function that frees it, and this loan alone has it.
+                Terms::Frozen(keeper) => unsafe { keeper.read()(keeper.as_ptr().cast()) },
                 // SAFETY: the loan was the block's only owner.
                 Terms::Heap { epoch } if epoch == fork::epoch() => unsafe { heap::release(start) },
                 _ => {}

@@ -1,9 +1,11 @@
 //! What a finished operation reports.
 
-use crate::{Buffer, Failure, Peer, Tag};
+use std::ops::Deref;
+
+use crate::{Buffer, Failure, Peer, Plain, Tag};
 
 /// How a nonblocking operation ended.
-pub type Outcome = Result<Completion, Failure>;
+pub type Outcome<B = Buffer> = Result<Completion<B>, Failure>;
 
 /// What is known of a message or transfer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +21,14 @@ pub struct Status {
     pub message_len: usize,
     /// The immediate data, if any was sent.
     pub data: Option<u64>,
+}
+
+impl Status {
+    /// How many whole elements of type `T` were moved.
+    #[inline]
+    pub fn count<T: Plain>(&self) -> usize {
+        self.len / size_of::<T>()
+    }
 }
 
 /// Which kind of operation has completed.
@@ -50,10 +60,10 @@ pub enum Kind {
     Probe,
 }
 
-/// A finished operation, with its buffer.
+/// A finished operation, with its buffer: a [`Buffer`], or the `Vec<T>` or slice that it was given.
 #[derive(Debug)]
 #[non_exhaustive]
-pub struct Completion {
+pub struct Completion<B = Buffer> {
     /// What it was.
     pub kind: Kind,
     /// What it moved.
@@ -65,7 +75,7 @@ pub struct Completion {
     /// Whether the message was sent with [`Envelope::untagged`](crate::Envelope::untagged).
     pub untagged: bool,
     /// The operation's buffer. Empty where the bytes belong to a multi-receive or a region.
-    pub buffer: Buffer,
+    pub buffer: B,
     /// The buffers given to [`Op::followed_by`](crate::Op::followed_by).
     pub more: Vec<Buffer>,
 }
@@ -75,5 +85,19 @@ impl Completion {
     #[inline]
     pub fn bytes(&self) -> &[u8] {
         &self.buffer[..self.status.len.min(self.buffer.len())]
+    }
+
+    #[inline]
+    pub(crate) fn map<B>(self, convert: impl FnOnce(Buffer) -> B) -> Completion<B> {
+        let Self { kind, status, context, offset, untagged, buffer, more } = self;
+        Completion { kind, status, context, offset, untagged, buffer: convert(buffer), more }
+    }
+}
+
+impl<T: Plain, B: Deref<Target = [T]>> Completion<B> {
+    /// The elements of [`buffer`](Self::buffer) that were sent or received.
+    #[inline]
+    pub fn values(&self) -> &[T] {
+        &self.buffer[..self.status.count::<T>().min(self.buffer.len())]
     }
 }

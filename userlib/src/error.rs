@@ -25,6 +25,17 @@ pub enum Error {
         message_len: usize,
     },
 
+    /// A typed receive got a message that is not a whole number of its elements. The message has
+    /// been taken, and its bytes are in the buffer.
+    #[error("a message of {len} bytes is not a whole number of {element}-byte elements")]
+    #[non_exhaustive]
+    PartialElement {
+        /// The bytes received.
+        len: usize,
+        /// The size of one element.
+        element: usize,
+    },
+
     /// The operation was cancelled before it began.
     #[error("the operation was cancelled")]
     Cancelled,

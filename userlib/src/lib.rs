@@ -56,14 +56,16 @@ mod queue;
 mod record;
 mod region;
 mod request;
+mod scope;
 mod shared;
 mod stats;
+mod values;
 mod wait;
 
 pub use active::{ActiveMessage, MAX_ACTIVE_PAYLOAD, MAX_ARGUMENTS, MAX_HANDLERS};
 pub use address_table::AddressTable;
 pub use arithmetic::{Atomic, AtomicOp, Datatype, MAX_ATOMIC, Number};
-pub use buffer::Buffer;
+pub use buffer::{Buffer, Payload};
 pub use completion::{Completion, Kind, Outcome, Status};
 pub use config::Config;
 pub use counter::{Counter, Counts};
@@ -79,12 +81,14 @@ pub use queue::Queue;
 #[doc(hidden)]
 pub use record::Record;
 pub use region::{Access, Region, RegionOptions, Remote, Rights};
-pub use request::{Finished, Request, RequestId};
+pub use request::{Finished, OwnedRequest, Request, RequestId};
+pub use scope::{Scope, ScopedRequest};
 pub use stats::Stats;
 pub use tagwire_driver::context::{Cause, DeviceStats, Traffic};
 pub use tagwire_driver::{
     Address, Job, Key, OsError, ParseAddressError, ParseKeyError, Security, TooManyHosts,
 };
+pub use values::Plain;
 
 #[cfg(doctest)]
 #[doc = include_str!(concat!("../", env!("CARGO_PKG_README")))]

@@ -8,7 +8,9 @@ use crate::engine::dispatch::Parts;
 use crate::engine::transport::HANDSHAKE;
 use crate::engine::waiters::Wait;
 use crate::header::Packet;
-use crate::{Buffer, Endpoint, Envelope, Error, Match, Op, Peer, Request, RequestId, Status};
+use crate::{
+    Buffer, Endpoint, Envelope, Error, Match, Op, Payload, Peer, Request, RequestId, Status,
+};
 
 /// The longest inject. A blocking send up to this length is one, so it returns without waiting
 /// for its receive.
@@ -122,7 +124,7 @@ impl Endpoint {
         &self,
         peer: Peer,
         envelope: impl Into<Envelope>,
-        buffer: impl Into<Buffer>,
+        buffer: impl Payload,
     ) -> Request<'_> {
         self.post(Op::send(peer, envelope, buffer))
     }

@@ -13,8 +13,8 @@ use crate::error::READ_ONLY;
 use crate::header::{self, Packet};
 use crate::messages::Hold;
 use crate::{
-    Atomic, Buffer, Claimed, Counter, Endpoint, Envelope, Error, Kind, Match, Outcome, Peer, Queue,
-    Remote, Request, RequestId,
+    Atomic, Buffer, Claimed, Counter, Endpoint, Envelope, Error, Kind, Match, Outcome, Payload,
+    Peer, Plain, Queue, Remote, Request, RequestId,
 };
 
 /// A nonblocking operation that has not been started.
@@ -54,8 +54,8 @@ impl<'a> Op<'a> {
 
     /// Sends a message.
     #[inline(always)]
-    pub fn send(peer: Peer, envelope: impl Into<Envelope>, buffer: impl Into<Buffer>) -> Self {
-        Self::new(Kind::Send, peer, Packet::message(envelope.into()), buffer.into().0)
+    pub fn send(peer: Peer, envelope: impl Into<Envelope>, buffer: impl Payload) -> Self {
+        Self::new(Kind::Send, peer, Packet::message(envelope.into()), buffer.into_buffer().0)
     }
 
     /// Receives a message.
@@ -63,6 +63,14 @@ impl<'a> Op<'a> {
     pub fn recv(wanted: impl Into<Match>, buffer: impl Into<Buffer>) -> Self {
         let wanted = wanted.into();
         Self::new(Kind::Receive, wanted.source, wanted.packet, buffer.into().0)
+    }
+
+    /// Receives a message into a `Vec<T>` that is allocated for it.
+    pub(crate) fn recv_vec<T: Plain>(wanted: Match) -> Self {
+        let mut op = Self::recv(wanted, Buffer::from_values(Vec::<T>::new()));
+        op.operation.options().allocate =
+            Some(|len| Loan::zeroed::<T>(len.div_ceil(size_of::<T>())));
+        op
     }
 
     /// Receives a message that was claimed. If the operation is cancelled, refused or never
@@ -90,9 +98,9 @@ impl<'a> Op<'a> {
 
     /// Sends an active message. It completes once it has left, or if
     /// [`synchronous`](Self::synchronous) once its handler has returned.
-    pub fn active(peer: Peer, handler: u16, arguments: &[u64], payload: impl Into<Buffer>) -> Self {
+    pub fn active(peer: Peer, handler: u16, arguments: &[u64], payload: impl Payload) -> Self {
         let packet = Packet::new(header::REQUEST, handler.into(), arguments.len() as u64);
-        let mut op = Self::new(Kind::Active, peer, packet, payload.into().0);
+        let mut op = Self::new(Kind::Active, peer, packet, payload.into_buffer().0);
         if !arguments.is_empty() {
             op.operation.options().arguments = arguments.to_vec();
         }
@@ -107,8 +115,8 @@ impl<'a> Op<'a> {
 
     /// Copies `buffer` to a peer's region. It completes once the bytes are there.
     #[inline]
-    pub fn write(to: Remote, buffer: impl Into<Buffer>) -> Self {
-        Self::access(Kind::Write, header::WRITE, to, buffer.into())
+    pub fn write(to: Remote, buffer: impl Payload) -> Self {
+        Self::access(Kind::Write, header::WRITE, to, buffer.into_buffer())
     }
 
     /// Applies an atomic to a peer's region, with a copy of `operands`. It completes once that is
@@ -248,8 +256,8 @@ impl<'a> Op<'a> {
 
     /// Makes the operation vectored: its bytes go on in `buffer`. They are copied once more, to or
     /// from one contiguous buffer.
-    pub fn followed_by(mut self, buffer: impl Into<Buffer>) -> Self {
-        let (buffer, operation) = (buffer.into(), &mut self.operation);
+    pub fn followed_by(mut self, buffer: impl Payload) -> Self {
+        let (buffer, operation) = (buffer.into_buffer(), &mut self.operation);
         if operation.options().segments.is_empty() {
             let first = Buffer(std::mem::take(&mut operation.buffer));
             operation.options().segments.push(first);

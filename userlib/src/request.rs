@@ -1,6 +1,7 @@
 //! The handle to an operation that has been started.
 
 use std::future::Future;
+use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -10,7 +11,8 @@ use crate::arena::{ID_BITS, Id};
 use crate::engine::Engine;
 use crate::engine::operation::{Stage, Target};
 use crate::engine::waiters::Wait;
-use crate::{Endpoint, Error, Kind, Outcome, Status};
+use crate::values::Returned;
+use crate::{Buffer, Endpoint, Error, Kind, Outcome, Status};
 
 const NO_OUTCOME: &str = "the request was collected through its id, or the id names no request";
 
@@ -19,12 +21,36 @@ const NO_OUTCOME: &str = "the request was collected through its id, or the id na
 /// Dropping it, as `select!` and timeouts do, loses nothing. A send or write goes on. A receive or
 /// read is cancelled, and a message that had matched goes to the next receive that accepts it, unless
 /// a [counter](crate::Op::counter) has reported it already.
+///
+/// `B` is what it gives back: a [`Buffer`] or a `Vec<T>`. It borrows its endpoint; for a task or a
+/// thread of its own, see [`into_owned`](Self::into_owned).
 #[derive(Debug)]
 #[must_use = "dropping a request cancels a receive, and ignores a send's outcome"]
-pub struct Request<'a> {
+pub struct Request<'a, B = Buffer> {
     endpoint: &'a Endpoint,
     id: Id,
     target: Target,
+    buffer: PhantomData<fn() -> B>,
+}
+
+/// A [`Request`] that keeps its endpoint open instead of borrowing it, so it is `'static` and `Send`.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let endpoint = tagwire::Endpoint::open()?;
+/// # let peer = endpoint.connect(endpoint.address())?;
+/// let task = tokio::spawn(endpoint.irecv(7, vec![0; 64]).into_owned());
+/// endpoint.send(peer, 7, b"hello")?;
+/// assert_eq!(task.await??.bytes(), b"hello");
+/// # Ok(()) }
+/// ```
+#[derive(Debug)]
+#[must_use = "dropping a request cancels a receive, and ignores a send's outcome"]
+pub struct OwnedRequest<B = Buffer> {
+    endpoint: Endpoint,
+    id: Id,
+    buffer: PhantomData<fn() -> B>,
 }
 
 /// Stands for a request where a borrow cannot, as in a C interface. Once
@@ -71,13 +97,21 @@ pub struct Finished {
 
 impl<'a> Request<'a> {
     #[inline]
-    pub(crate) fn new(endpoint: &'a Endpoint, id: Id) -> Self {
-        Self { endpoint, id, target: Target::Request }
+    pub(crate) fn for_call(endpoint: &'a Endpoint, id: Id) -> Self {
+        Self { endpoint, id, target: Target::Caller, buffer: PhantomData }
     }
 
+    /// The inverse of [`into_id`](Self::into_id).
     #[inline]
-    pub(crate) fn for_call(endpoint: &'a Endpoint, id: Id) -> Self {
-        Self { endpoint, id, target: Target::Caller }
+    pub fn from_id(endpoint: &'a Endpoint, id: RequestId) -> Self {
+        Self::new(endpoint, id.0)
+    }
+}
+
+impl<'a, B: Returned> Request<'a, B> {
+    #[inline]
+    pub(crate) fn new(endpoint: &'a Endpoint, id: Id) -> Self {
+        Self { endpoint, id, target: Target::Request, buffer: PhantomData }
     }
 
     /// Waits until the operation is complete.
@@ -86,10 +120,10 @@ impl<'a> Request<'a> {
     /// If its outcome has been taken through its [id](Self::id), or it was made
     /// [from an id](Self::from_id) that names no request. Awaiting it panics then too.
     #[inline]
-    pub fn wait(self) -> Outcome {
+    pub fn wait(self) -> Outcome<B> {
         let outcome = self.endpoint.wait(self.id()).expect(NO_OUTCOME);
         std::mem::forget(self);
-        outcome
+        B::from_outcome(outcome)
     }
 
     /// Polls once, and tells whether [`wait`](Self::wait) would return at once.
@@ -141,27 +175,26 @@ impl<'a> Request<'a> {
         ManuallyDrop::new(self).id()
     }
 
-    /// The inverse of [`into_id`](Self::into_id).
-    #[inline]
-    pub fn from_id(endpoint: &'a Endpoint, id: RequestId) -> Self {
-        Self::new(endpoint, id.0)
+    /// Makes it fit for `tokio::spawn` or another thread, at the cost of cloning the endpoint's handle.
+    pub fn into_owned(self) -> OwnedRequest<B> {
+        OwnedRequest { endpoint: self.endpoint.clone(), id: self.into_id().0, buffer: PhantomData }
     }
 }
 
-impl Future for Request<'_> {
-    type Output = Outcome;
+impl<B: Returned> Future for Request<'_, B> {
+    type Output = Outcome<B>;
 
-    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Outcome> {
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Outcome<B>> {
         let id = self.id;
         let is_over = |engine: &mut Engine| {
             (engine.done().is_done(id, Target::Request) != Some(false)).then_some(())
         };
         let over = self.endpoint.poll_future(context, Some(id), is_over);
-        over.map(|()| self.endpoint.collect(self.id()).expect(NO_OUTCOME))
+        over.map(|()| B::from_outcome(self.endpoint.collect(self.id()).expect(NO_OUTCOME)))
     }
 }
 
-impl Drop for Request<'_> {
+impl<B> Drop for Request<'_, B> {
     #[inline]
     fn drop(&mut self) {
         #[inline(never)]
@@ -169,5 +202,51 @@ impl Drop for Request<'_> {
             endpoint.shared.clean_up(|engine| engine.abandon(id, target));
         }
         abandon(self.endpoint, self.id, self.target);
+    }
+}
+
+impl<B: Returned> OwnedRequest<B> {
+    fn borrowed(&self) -> ManuallyDrop<Request<'_, B>> {
+        ManuallyDrop::new(Request::new(&self.endpoint, self.id))
+    }
+
+    /// As [`Request::wait`].
+    pub fn wait(mut self) -> Outcome<B> {
+        let id = std::mem::replace(&mut self.id, Id::NONE);
+        Request::<B>::new(&self.endpoint, id).wait()
+    }
+
+    /// As [`Request::test`].
+    pub fn test(&self) -> bool {
+        self.borrowed().test()
+    }
+
+    /// As [`Request::wait_timeout`].
+    pub fn wait_timeout(&self, timeout: Duration) -> bool {
+        self.borrowed().wait_timeout(timeout)
+    }
+
+    /// As [`Request::cancel`].
+    pub fn cancel(&self) -> bool {
+        self.borrowed().cancel()
+    }
+
+    /// As [`Request::id`].
+    pub fn id(&self) -> RequestId {
+        RequestId(self.id)
+    }
+}
+
+impl<B: Returned> Future for OwnedRequest<B> {
+    type Output = Outcome<B>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Outcome<B>> {
+        Pin::new(&mut *self.borrowed()).poll(context)
+    }
+}
+
+impl<B> Drop for OwnedRequest<B> {
+    fn drop(&mut self) {
+        drop(Request::from_id(&self.endpoint, RequestId(self.id)));
     }
 }

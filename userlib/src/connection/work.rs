@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::error::READ_ONLY;
-use crate::{Address, Atomic, AtomicOp, Buffer, Error, Failure, Kind};
+use crate::{Address, Atomic, AtomicOp, Buffer, Error, Failure, Kind, Payload};
 
 /// The longest datagram.
 pub const MAX_DATAGRAM: usize = 8192;
@@ -120,8 +120,8 @@ impl Work {
 
     /// Sends a message. On a connection it waits at the peer if no receive is posted.
     #[inline]
-    pub fn send(buffer: impl Into<Buffer>) -> Self {
-        Self::new(Kind::Send, buffer.into())
+    pub fn send(buffer: impl Payload) -> Self {
+        Self::new(Kind::Send, buffer.into_buffer())
     }
 
     /// Receives the next message. One that is too long fails with [`Error::Truncated`].
@@ -139,8 +139,8 @@ impl Work {
 
     /// Copies `buffer` to such a region. No later work overtakes it.
     #[inline]
-    pub fn write(key: u64, offset: u64, buffer: impl Into<Buffer>) -> Self {
-        Self { key: key as u32, offset, ..Self::new(Kind::Write, buffer.into()) }
+    pub fn write(key: u64, offset: u64, buffer: impl Payload) -> Self {
+        Self { key: key as u32, offset, ..Self::new(Kind::Write, buffer.into_buffer()) }
     }
 
     /// Applies an atomic to such a region, with a copy of `operands`, as
@@ -216,8 +216,8 @@ impl Work {
     }
 
     /// Goes on in `buffer`. The bytes are copied once more, to or from one contiguous buffer.
-    pub fn followed_by(mut self, buffer: impl Into<Buffer>) -> Self {
-        let buffer = buffer.into();
+    pub fn followed_by(mut self, buffer: impl Payload) -> Self {
+        let buffer = buffer.into_buffer();
         let is_unfit = is_unfit(self.kind, &buffer);
         self.rare.get_or_insert_default().more.push(buffer);
         if is_unfit { self.refused(READ_ONLY) } else { self }

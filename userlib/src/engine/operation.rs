@@ -66,6 +66,8 @@ pub struct Options {
     pub segments: Vec<Buffer>,
     /// The stand-in has the whole of a message that is too long for them.
     pub has_whole: bool,
+    /// Makes a receive's buffer, of at least so many bytes, once its message has matched.
+    pub allocate: Option<fn(usize) -> Option<Loan>>,
     /// An active message's, or an atomic's operands.
     pub arguments: Vec<u64>,
     /// A write's, for its report at the target.
@@ -321,6 +323,11 @@ impl Operation {
     /// buffer is too short, so that the next receive would lose nothing.
     pub fn set_matched(&mut self, peer: Peer, packet: Packet, message_len: usize, spare: usize) {
         (self.stage, self.peer, self.packet) = (Stage::Moving, peer, packet);
+        if let Some(allocate) = self.options.as_ref().and_then(|it| it.allocate)
+            && let Some(buffer) = allocate(message_len)
+        {
+            (self.buffer, self.len) = (buffer, message_len);
+        }
         let len = self.len;
         self.len = len.min(message_len);
         // An unfit receive keeps its own error.

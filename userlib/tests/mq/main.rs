@@ -22,6 +22,8 @@ mod multi;
 #[path = "../../../driver/tests/support/panicking.rs"]
 mod panicking;
 mod remote;
+mod scopes;
 mod sleeping;
 mod subscriber;
 mod threads;
+mod values;

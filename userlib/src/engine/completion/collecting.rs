@@ -26,7 +26,9 @@ impl Completions {
 
     #[inline(never)]
     fn empty(&mut self, id: Id) {
-        let operation = std::mem::take(&mut self.operations[id]);
+        let mut operation = std::mem::take(&mut self.operations[id]);
+        let (first, more) = operation.take_buffers();
+        [first].into_iter().chain(more).for_each(|buffer| self.sleepers.dispose(buffer.0));
         if operation.kind == Kind::RemoteWrite
             && operation.queue.is_some_and(|it| self.lists.queues.view(it).is_some())
         {

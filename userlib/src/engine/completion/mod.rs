@@ -76,6 +76,8 @@ pub struct Completions {
     pub operations: Arena<Operation>,
     /// Grows whenever something happens that a sleeper could be waiting for.
     pub events: u64,
+    /// How many operations have failed, so that one who waits for many need not keep looking.
+    pub failures: u64,
     /// Whether any part has left work for the engine's loop.
     pub has_work: bool,
     pub lists: Lists,
@@ -109,7 +111,9 @@ impl Completions {
         if operation.target == Target::Detached {
             let Operation { counter, buffer, options, .. } = ManuallyDrop::into_inner(operation);
             std::mem::forget(options);
-            drop(buffer);
+            if buffer.is_owned() {
+                self.sleepers.dispose(buffer);
+            }
             counter.into_iter().for_each(|counter| self.count(counter, 1, 0));
             return Id::NONE;
         }
@@ -160,6 +164,7 @@ impl Completions {
             }
         }
         let counter = operation.counter;
+        self.failures += u64::from(has_failed);
         self.sleepers.wake_future(id);
         self.list(id);
         for counter in counter.into_iter().chain(second) {

@@ -4,7 +4,10 @@
 //! interrupt handler: it polls, and wakes those whose wait may be over.
 
 use std::collections::HashMap;
-use std::task::Waker;
+use std::sync::Arc;
+use std::task::{Wake, Waker};
+
+use tagwire_driver::Loan;
 
 use crate::arena::Id;
 
@@ -25,7 +28,25 @@ pub struct Sleepers {
     seen: u64,
 }
 
+/// A waker that only drops a buffer.
+struct Disposal {
+    _buffer: Loan,
+}
+
+impl Wake for Disposal {
+    fn wake(self: Arc<Self>) {}
+}
+
 impl Sleepers {
+    /// Drops a buffer. If that runs users' code, it does so outside the lock.
+    #[inline(never)]
+    pub fn dispose(&mut self, buffer: Loan) {
+        if buffer.is_frozen() {
+            self.is_watched = true;
+            self.due.push(Arc::new(Disposal { _buffer: buffer }).into());
+        }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.any.is_empty() && self.futures.is_empty()
     }
