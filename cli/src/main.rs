@@ -5,10 +5,12 @@
 
 mod accounts;
 mod exec;
+mod inspect;
 mod key;
 mod nics;
 mod perf;
 mod serve;
+mod table;
 mod values;
 
 use std::fmt::Display;
@@ -38,6 +40,8 @@ enum Command {
     Perf(perf::Arguments),
     /// Run a PSM, libfabric, MPI or RDMA program on Tagwire's C libraries
     Exec(exec::Arguments),
+    /// List this user's endpoints, or show what a live process's are waiting for
+    Inspect(inspect::Arguments),
     /// Show the fingerprint of the key that hosts share, or make, print or install one
     Key(key::Arguments),
     /// List the PCI NICs, and whether each can be used
@@ -56,6 +60,7 @@ fn main() -> ExitCode {
     let outcome = match Arguments::parse().command {
         Command::Perf(arguments) => perf::run(arguments),
         Command::Exec(arguments) => exec::run(arguments),
+        Command::Inspect(arguments) => inspect::run(arguments),
         Command::Key(arguments) => key::run(arguments),
         Command::Devices(arguments) => nics::devices::run(arguments),
         Command::Bind(arguments) => nics::bind::run(arguments),

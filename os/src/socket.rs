@@ -103,6 +103,11 @@ impl Channel {
         self.1.credentials(self.0.as_fd())
     }
 
+    /// The process that opened the other end, if this PID namespace has a number for it.
+    pub fn peer_process(&self) -> Option<u32> {
+        user::process(self.0.as_fd())
+    }
+
     /// Whether the other end is closed, whatever is still to be read.
     pub fn is_closed(&self) -> bool {
         let mut fds = [PollFd::new(&self.0, PollFlags::empty())];

@@ -52,6 +52,12 @@ impl Users {
     }
 }
 
+/// The process that opened the other end of `socket`.
+pub fn process(socket: BorrowedFd<'_>) -> Option<u32> {
+    let [process, _user, _group] = option::<[u32; 3]>(socket, libc::SO_PEERCRED)?;
+    (process != 0).then_some(process)
+}
+
 /// The `uid` or `gid` that stands for all that this namespace does not map, if there are any.
 fn overflow_id(kind: &str) -> Option<u32> {
     let read = |path| std::fs::read_to_string(path).unwrap_or_default();

@@ -2,6 +2,7 @@
 
 use std::mem::ManuallyDrop;
 use std::num::NonZeroU64;
+use std::ops::Range;
 
 use crate::{Error, OsError};
 
@@ -187,7 +188,14 @@ impl<T: Default> Arena<T> {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (Id, &T)> {
-        self.slots.iter().filter_map(|slot| Some((Id::from_bits(slot.id)?, &slot.value)))
+        self.within(0..self.slots.len())
+    }
+
+    /// The occupants of these slots, which need not exist.
+    pub fn within(&self, slots: Range<usize>) -> impl Iterator<Item = (Id, &T)> {
+        let slots =
+            self.slots.get(slots.start..slots.end.min(self.slots.len())).unwrap_or_default();
+        slots.iter().filter_map(|slot| Some((Id::from_bits(slot.id)?, &slot.value)))
     }
 }
 

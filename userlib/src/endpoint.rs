@@ -81,7 +81,7 @@ impl Endpoint {
         let engine = new_engine(port, config);
         let endpoint = Self { shared: Shared::new(engine, config)?, _owner: None };
         endpoint.shared.deliver_at_exit();
-        let helper = Some(Helper::start(&endpoint.shared)?);
+        let helper = Some(Helper::start(&endpoint.shared, config)?);
         Ok(Self {
             _owner: Some(Arc::new(Owner { endpoint: endpoint.clone(), helper })),
             ..endpoint

@@ -2,7 +2,8 @@
 //!
 //! While the program polls, the helper only serves handshakes, and looks in now and then without
 //! taking the lock. Once the program has gone, the helper arms the devices and
-//! answers their interrupts. It runs none of the program's handlers.
+//! answers their interrupts. It runs none of the program's handlers. Between its turns it answers
+//! `tagwire inspect`.
 
 use std::os::fd::AsFd;
 use std::sync::Arc;
@@ -13,22 +14,27 @@ use std::time::Duration;
 use tagwire_driver::context::Contexts;
 use tagwire_os::{Attempt, OsError, PrivateFd, thread, wait_readable};
 
+use crate::Config;
 use crate::engine::Engine;
+use crate::inspect::Inspector;
 use crate::shared::Shared;
 
+/// The name of its thread.
+pub const HELPER: &str = "tagwire";
 /// Polls in one turn with the lock, which a returning program has to wait for.
 const POLLS_PER_TURN: usize = 8;
 
 pub struct Helper(JoinHandle<()>);
 
 impl Helper {
-    pub fn start(shared: &Arc<Shared>) -> Result<Self, OsError> {
+    pub fn start(shared: &Arc<Shared>, config: &Config) -> Result<Self, OsError> {
         let devices = shared.with(|engine| {
             let descriptor = engine.port.descriptor();
             PrivateFd::open(|| descriptor.try_clone_to_owned())
         });
         let (shared, devices) = (Arc::clone(shared), devices.to("copy a descriptor")?);
-        thread::spawn_without_signals("tagwire", move || mind(&shared, &devices)).map(Self)
+        let inspector = Inspector::new(config)?;
+        thread::spawn_without_signals(HELPER, move || mind(&shared, &devices, inspector)).map(Self)
     }
 
     pub fn stop(self, shared: &Shared) {
@@ -41,10 +47,14 @@ impl Helper {
     }
 }
 
-fn mind(shared: &Shared, devices: &PrivateFd) {
+fn mind(shared: &Shared, devices: &PrivateFd, mut inspector: Inspector) {
     let mut timeout = Some(Duration::from_millis(1));
     loop {
-        let [is_due, was_kicked] = wait_readable([devices.as_fd(), shared.kick.as_fd()], timeout);
+        let kick = shared.kick.as_fd();
+        let [is_due, was_kicked, is_asked] = wait_readable(
+            [devices.as_fd(), kick, inspector.descriptor().unwrap_or(kick)],
+            timeout.into_iter().chain(inspector.patience()).min(),
+        );
         if was_kicked {
             shared.kick.lower();
         }
@@ -59,6 +69,7 @@ fn mind(shared: &Shared, devices: &PrivateFd) {
                 shared.with_as_helper(|engine| take_turn(engine, is_due, is_away));
             timeout = rest.or(is_spent.then_some(Duration::ZERO));
         }
+        inspector.step(shared, is_asked, !is_deaf);
     }
 }
 

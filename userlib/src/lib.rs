@@ -47,7 +47,8 @@ mod forms;
 mod group;
 mod header;
 mod helper;
-mod inspect;
+#[doc(hidden)]
+pub mod inspect;
 mod matching;
 mod messages;
 mod notifier;

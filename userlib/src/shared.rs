@@ -1,8 +1,8 @@
 //! What an endpoint's handles and its helper thread have in common.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Mutex};
 use std::task::Waker;
 use std::time::Duration;
 
@@ -31,6 +31,8 @@ pub struct Shared {
     /// `TAGWIRE_STATS` is on, and the counters have not been printed yet.
     pub owes_stats: AtomicBool,
     pub redirectors: Redirectors,
+    /// This endpoint's rank, and each rank's address, for `tagwire inspect`.
+    pub world: Mutex<Option<(usize, Arc<[Address]>)>>,
     epoch: usize,
 }
 
@@ -52,6 +54,7 @@ impl Shared {
             has_new_handlers: AtomicBool::new(false),
             kick,
             is_stopping: AtomicBool::new(false),
+            world: Mutex::default(),
             epoch: fork::epoch(),
         }))
     }
@@ -133,6 +136,11 @@ impl Shared {
             self.kick.raise();
         }
         wake(alarms.wakers);
+    }
+
+    /// Runs `look`, which moves nothing and so wakes nobody, for the helper.
+    pub fn look_as_helper<R: Send>(&self, look: impl FnOnce(&mut Engine) -> R + Send) -> R {
+        self.lock.with(false, look)
     }
 
     /// Runs `operation` for the helper, which never keeps the lock. Also tells whether the

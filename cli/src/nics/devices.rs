@@ -5,6 +5,7 @@ use tagwire_driver::host::{Function, Host, Obstacle, Record};
 use tagwire_driver::{DeviceSpec, Error};
 
 use super::{NO_NIC, SERVED, device_name, intended_access, interfaces, service_of};
+use crate::table::print_table;
 use crate::{Outcome, print};
 
 const NOTES: &str = "\
@@ -106,24 +107,11 @@ pub fn run(arguments: Arguments) -> Outcome {
         print(NO_NIC)?;
     } else {
         let heading = ["ADDRESS", "MODEL", "DRIVER", "INTERFACE", "GROUP", "AUTO", "USABLE"];
-        print_table(heading, entries.iter().map(Entry::row))?;
+        print_table("", heading, entries.iter().map(Entry::row))?;
     }
     if !interfaces.is_empty() {
         print("")?;
-        print_table(interfaces::Entry::HEADING, interfaces.iter().map(|it| it.row()))?;
-    }
-    Ok(())
-}
-
-fn print_table<const N: usize>(
-    heading: [&str; N],
-    rows: impl Iterator<Item = [String; N]>,
-) -> Outcome {
-    let rows: Vec<_> = std::iter::once(heading.map(String::from)).chain(rows).collect();
-    let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0);
-    for row in &rows {
-        let pad = |(column, cell)| format!("{cell:0$}  ", width(column));
-        print(row.iter().enumerate().map(pad).collect::<String>().trim_end())?;
+        print_table("", interfaces::Entry::HEADING, interfaces.iter().map(|it| it.row()))?;
     }
     Ok(())
 }

@@ -21,7 +21,7 @@ pub const HOLDING: u8 = 8;
 pub const OVERHEAD: usize = 160;
 /// What unhandled requests may take, and what each peer may be owed. Each request can grow into a
 /// full reply, so this is kept small.
-const REQUEST_BUDGET: usize = 512 << 10;
+pub const REQUEST_BUDGET: usize = 512 << 10;
 /// What peers that are closing may leave beyond the budgets, all together.
 const PARTING_ROOM: usize = 256 << 20;
 /// More than any device's window. A peer that sends this much against a flag is ignoring it.

@@ -20,6 +20,7 @@ mod groups;
 mod mq;
 pub mod operation;
 mod recycler;
+pub mod report;
 pub mod rma;
 pub mod transport;
 pub mod waiters;

@@ -1,5 +1,4 @@
 //! The threads whose waits have become long, for `tagwire inspect` to show.
-#![allow(dead_code)]
 
 use std::time::Instant;
 

@@ -1,15 +1,44 @@
 //! What `tagwire inspect` sees of an endpoint.
+//!
+//! Each endpoint listens on an abstract socket, and its helper answers this user with a
+//! [`Snapshot`]. The program's own threads do nothing for that, except that one whose wait has
+//! become long lists itself.
 
+mod inspector;
+mod snapshot;
+mod socket;
+mod survey;
+mod tally;
+
+use std::sync::{Arc, PoisonError};
 use std::time::Instant;
 
-use crate::Endpoint;
+pub(crate) use self::inspector::Inspector;
+pub use self::snapshot::*;
+pub use self::socket::{FORMAT, LONGEST_ANSWER, Unreadable, claimant, decode};
 use crate::engine::waiters::{Wait, Waiter};
+pub use crate::helper::HELPER;
 use crate::shared::Shared;
+use crate::{Address, Endpoint};
 
 /// Keeps a thread on the list of those that are blocked.
 pub(crate) struct Blocked<'a>(&'a Shared, usize);
 
 impl Endpoint {
+    /// Labels this endpoint with its `rank`, and its peers with their places in `addresses`.
+    #[cfg_attr(not(test), allow(dead_code))]
+    pub(crate) fn set_ranks(&self, rank: usize, addresses: impl Into<Arc<[Address]>>) {
+        let world = Some((rank, addresses.into()));
+        *self.shared.world.lock().unwrap_or_else(PoisonError::into_inner) = world;
+    }
+
+    /// Shows this thread as blocked during `sleep`, which waits on a [`Notifier`](crate::Notifier).
+    #[doc(hidden)]
+    pub fn while_blocked<R>(&self, sleep: impl FnOnce() -> R) -> R {
+        let _listing = self.list_as_blocked(Wait::News);
+        sleep()
+    }
+
     #[cold]
     #[inline(never)]
     pub(crate) fn list_as_blocked(&self, what: Wait) -> Blocked<'_> {

@@ -123,6 +123,11 @@ impl<T: Message> Unexpected<T> {
         self.messages.get(place as usize).filter(|_| self.links.is_listed(place))
     }
 
+    /// All places are below this.
+    pub fn capacity(&self) -> usize {
+        self.messages.len()
+    }
+
     /// Its key and sequence number must stay as they are.
     pub fn get_mut(&mut self, place: u32) -> Option<&mut T> {
         self.messages.get_mut(place as usize)

@@ -127,6 +127,10 @@ impl Mq {
         current.is_ok()
     }
 
+    pub fn waiting(&self) -> &Unexpected<Arrival> {
+        &self.unexpected
+    }
+
     /// Takes a posted receive out of the queue.
     pub fn unpost(&mut self, transport: &Transport, id: Id) {
         self.posted.remove(id.index(), patterns(&transport.done.operations));

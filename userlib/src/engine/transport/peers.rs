@@ -100,6 +100,16 @@ impl Peers {
         self.by_address.len()
     }
 
+    /// All links' numbers are below this.
+    pub fn links(&self) -> usize {
+        self.by_link.len()
+    }
+
+    /// The last connections that have ended, oldest first.
+    pub fn departed(&self) -> &VecDeque<(Peer, Cause)> {
+        &self.departed
+    }
+
     /// The states of `peer`, or of everyone.
     pub fn states(&self, peer: Option<Peer>) -> impl Iterator<Item = &PeerState> {
         let used =
