@@ -66,7 +66,8 @@ fn namespace(sockets: impl AsRef<std::path::Path>) -> Option<u64> {
 
 /// The names in a process's network namespace, by the process that each claims to be of.
 fn claims(process: &Task) -> HashMap<u32, BTreeSet<String>> {
-    let table = fs::read(process.file("net/unix")).unwrap_or_default();
+    // A reading can miss a line if another socket closes meanwhile.
+    let table = [(); 2].map(|()| fs::read(process.file("net/unix")).unwrap_or_default()).concat();
     let mut claims = HashMap::<_, BTreeSet<_>>::new();
     for line in String::from_utf8_lossy(&table).lines() {
         if let [_, _, _, LISTENING, _, _, _, path] = Vec::from_iter(line.split_whitespace())[..]
@@ -90,7 +91,8 @@ pub fn ask(processes: &[Task], timeout: Duration) -> Vec<Report> {
     }
     let mut answers = Vec::new();
     for batch in calls.chunks(BATCH) {
-        let called = batch.iter().filter_map(|(it, name)| Some((*it, name, call(it, name).transpose()?)));
+        let called =
+            batch.iter().filter_map(|(it, name)| Some((*it, name, call(it, name).transpose()?)));
         let (called, start) = (Vec::from_iter(called), Instant::now());
         for (process, name, channel) in called {
             let left = timeout.saturating_sub(start.elapsed());

@@ -2,6 +2,7 @@
 
 mod exec;
 mod frames;
+mod inspect;
 mod key;
 mod perf;
 mod serve;
