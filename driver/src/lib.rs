@@ -17,6 +17,7 @@ pub mod context;
 mod dma;
 mod error;
 pub mod frame;
+mod io_error;
 mod nic;
 mod port;
 mod sealed;

@@ -33,6 +33,12 @@ impl OsError {
     }
 }
 
+impl From<OsError> for std::io::Error {
+    fn from(error: OsError) -> Self {
+        Self::new(error.kind(), error)
+    }
+}
+
 fn remedy(errno: Errno) -> &'static str {
     match errno {
         Errno::MFILE | Errno::TOOMANYREFS => "; raise the descriptor limit (ulimit -n)",

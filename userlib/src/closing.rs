@@ -1,8 +1,10 @@
 //! Delivering what was sent before a link, an endpoint or the process ends.
 
 use std::io::Write;
+use std::pin::pin;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 use tagwire_os::PerProcess;
@@ -59,15 +61,33 @@ impl Shared {
         open.push(Arc::downgrade(self));
     }
 
-    /// Waits until nothing for `peer`, or for anyone, is unsent, for as long as some of it moves.
-    ///
-    /// Sends that were reported complete get at least the endpoint's timeout, and for ever if their
-    /// receiver lives. The others get `patience`, or with none are not waited for.
+    /// [`drain_async`](Self::drain_async), with a pause that blocks.
     fn drain(
         &self,
         peer: Option<Peer>,
         patience: Option<Duration>,
         pause: impl Fn(Duration),
+    ) -> Result<(), Error> {
+        let pause = |step| {
+            pause(step);
+            std::future::ready(())
+        };
+        let drained = pin!(self.drain_async(peer, patience, pause));
+        match drained.poll(&mut Context::from_waker(Waker::noop())) {
+            Poll::Ready(outcome) => outcome,
+            Poll::Pending => unreachable!("it awaits only its pauses"),
+        }
+    }
+
+    /// Waits until nothing for `peer`, or for anyone, is unsent, for as long as some of it moves.
+    ///
+    /// Sends that were reported complete get at least the endpoint's timeout, and for ever if their
+    /// receiver lives. The others get `patience`, or with none are not waited for.
+    async fn drain_async<Pause: Future>(
+        &self,
+        peer: Option<Peer>,
+        patience: Option<Duration>,
+        pause: impl Fn(Duration) -> Pause,
     ) -> Result<(), Error> {
         let unsent = || self.with(|engine| engine.parts.transport.unsent(&engine.port, peer));
         let mut step = Duration::from_micros(20);
@@ -90,7 +110,7 @@ impl Shared {
                 asked = Some(Instant::now());
                 self.with(|engine| engine.transport().ask_to_take(peer));
             }
-            pause(next_step());
+            pause(next_step()).await;
             let now = unsent();
             if now.all < least || now.progress != seen.progress {
                 since = Instant::now();
@@ -105,7 +125,7 @@ impl Shared {
         }) && seen.promised == 0
             && start.elapsed() < LAST_WORD
         {
-            pause(Duration::from_micros(100));
+            pause(Duration::from_micros(100)).await;
         }
         outcome
     }
@@ -162,6 +182,24 @@ impl Endpoint {
     pub fn close(&self, patience: Duration) -> Result<(), Error> {
         self.shared.with(Engine::stop_receiving);
         let delivered = self.drain(None, patience);
+        self.shut();
+        delivered
+    }
+
+    /// Like [`close`](Self::close), as a future. If that is dropped, the endpoint takes no more
+    /// messages but goes on delivering, until it is closed again or dropped.
+    ///
+    /// Dropping an endpoint that has something left to deliver blocks the thread, so a task should
+    /// await this first.
+    pub async fn close_async(&self, patience: Duration) -> Result<(), Error> {
+        self.shared.with(Engine::stop_receiving);
+        let pause = |step| self.until_deadline(Some(Instant::now() + step), |_| None::<()>);
+        let delivered = self.shared.drain_async(None, Some(patience), pause).await;
+        self.shut();
+        delivered
+    }
+
+    fn shut(&self) {
         let (stats, _handlers) = self.shared.with(|engine| {
             self.shared.is_closed.store(true, Relaxed);
             engine.close();
@@ -172,6 +210,5 @@ impl Endpoint {
         self.run_tasks();
         self.progress();
         self.shared.print_stats(stats);
-        delivered
     }
 }

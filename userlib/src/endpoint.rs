@@ -1,4 +1,4 @@
-//! Opening, connecting and closing.
+//! Opening an endpoint, and asking about it.
 
 use std::fmt;
 use std::sync::Arc;
@@ -10,7 +10,6 @@ use tagwire_driver::fabric::Reach;
 use tagwire_driver::{DeviceKind, Port};
 
 use crate::engine::Engine;
-use crate::engine::waiters::Wait;
 use crate::helper::Helper;
 use crate::shared::Shared;
 use crate::{Address, Config, Error, OpenError, Peer, Stats, Tag};
@@ -98,74 +97,6 @@ impl Endpoint {
     /// took, say, or whether `xdp:` is zero-copy.
     pub fn device(&self) -> String {
         self.shared.with(|engine| engine.port.device().to_string())
-    }
-
-    /// Connects to an endpoint, which may be this one, and waits until that is done.
-    ///
-    /// The other side need not make any call. It learns of this side from [`Status::peer`], or
-    /// by connecting too, which makes no second connection.
-    ///
-    /// [`Status::peer`]: crate::Status::peer
-    pub fn connect(&self, address: Address) -> Result<Peer, Error> {
-        let peer =
-            self.shared.with(|engine| engine.parts.transport.connect(&mut engine.port, address))?;
-        self.wait_connected(peer, self.shared.timeout).map_err(|error| match error {
-            Error::Timeout => {
-                let cause = self.shared.with(|engine| {
-                    let cause = engine.port.silence(peer.link);
-                    if engine.transport().peers.get(peer).is_some_and(|state| !state.is_up) {
-                        engine.drop_peer(peer.link, cause);
-                    }
-                    cause
-                });
-                Error::Peer { address, cause }
-            }
-            other => other,
-        })
-    }
-
-    /// Starts connecting, and returns at once. What is sent meanwhile waits, and fails if the
-    /// connection does.
-    pub fn start_connect(&self, address: Address) -> Result<Peer, Error> {
-        if address.incarnation() == 0 {
-            return Err(Error::Invalid(
-                "only a blocking connect takes an address with no incarnation",
-            ));
-        }
-        self.shared.with(|engine| engine.parts.transport.connect(&mut engine.port, address))
-    }
-
-    /// The same for whichever endpoint has this host and port. The handle is only for
-    /// [`wait_connected`](Self::wait_connected), which gives one with the whole address.
-    #[doc(hidden)]
-    pub fn start_connect_to_port(&self, port: Address) -> Result<Peer, Error> {
-        let address = port.with_incarnation(0);
-        self.shared.with(|engine| engine.parts.transport.connect(&mut engine.port, address))
-    }
-
-    /// Has a connection that is being made wait this long for a silent peer, even if that is longer
-    /// than [`Config::timeout`].
-    #[doc(hidden)]
-    pub fn keep_calling(&self, peer: Peer, timeout: Duration) {
-        self.shared.with(|engine| {
-            if let Ok(peer) = engine.transport().peers.current(peer) {
-                engine.port.keep_calling(peer.link, timeout);
-            }
-        });
-    }
-
-    /// Waits until `peer` is connected, for `timeout` whatever [`Config::timeout`] is. With a zero
-    /// timeout it tells whether a peer still is.
-    pub fn wait_connected(&self, peer: Peer, timeout: Duration) -> Result<Peer, Error> {
-        if !timeout.is_zero() {
-            self.keep_calling(peer, timeout);
-        }
-        let connected = |engine: &mut Engine| {
-            let state = engine.transport().peers.watch(peer);
-            state.map(|state| state.is_up.then_some(state.peer)).transpose()
-        };
-        self.wait_for(|| Wait::Connection(peer), Some(timeout), connected)
-            .unwrap_or(Err(Error::Timeout))
     }
 
     /// Polls once, and runs any handlers and callbacks that are due. Tells whether anything

@@ -50,10 +50,15 @@ impl Helper {
 fn mind(shared: &Shared, devices: &PrivateFd, mut inspector: Inspector) {
     let mut timeout = Some(Duration::from_millis(1));
     loop {
+        let time_to_wake = shared.time_to_wake();
+        if time_to_wake == Some(Duration::ZERO) {
+            shared.with_as_helper(|engine| engine.done().events += 1);
+            timeout = Some(Duration::ZERO);
+        }
         let kick = shared.kick.as_fd();
         let [is_due, was_kicked, is_asked] = wait_readable(
             [devices.as_fd(), kick, inspector.descriptor().unwrap_or(kick)],
-            timeout.into_iter().chain(inspector.patience()).min(),
+            timeout.into_iter().chain(inspector.patience()).chain(time_to_wake).min(),
         );
         if was_kicked {
             shared.kick.lower();

@@ -20,6 +20,14 @@ fn probe(engine: &mut Engine, wanted: &Match) -> Result<Option<(Status, u32)>, E
     engine.parts.mq.probe(&mut engine.parts.transport, wanted.pattern(), wanted.source)
 }
 
+fn claim(engine: &mut Engine, wanted: &Match) -> Option<Result<(Status, Id), Error>> {
+    let claimed = probe(engine, wanted)
+        .transpose()?
+        .map(|(status, place)| (status, engine.parts.mq.claim(&mut engine.parts.transport, place)));
+    engine.work_if_any();
+    Some(claimed)
+}
+
 impl Endpoint {
     /// Sends a message, and returns when `bytes` may be reused.
     ///
@@ -163,6 +171,13 @@ impl Endpoint {
         Ok(found.transpose()?.map(|(status, _)| status))
     }
 
+    /// Like [`probe`](Self::probe), as a future that waits for a message.
+    pub async fn probe_async(&self, wanted: impl Into<Match>) -> Result<Status, Error> {
+        let wanted = wanted.into();
+        let found = self.until(|engine| probe(engine, &wanted).transpose()).await;
+        found.map(|(status, _)| status)
+    }
+
     /// A matched probe: like [`probe`](Self::probe), but no other receive or probe will see the
     /// message.
     pub fn claim(&self, wanted: impl Into<Match>) -> Result<Option<Claimed<'_>>, Error> {
@@ -176,21 +191,20 @@ impl Endpoint {
         timeout: Duration,
     ) -> Result<Option<Claimed<'_>>, Error> {
         let wanted = wanted.into();
-        let found = self.wait_at_most(
-            || Wait::Probe(wanted),
-            timeout,
-            |engine| {
-                let found = probe(engine, &wanted).transpose()?;
-                let claimed = found.map(|(status, place)| {
-                    (status, engine.parts.mq.claim(&mut engine.parts.transport, place))
-                });
-                engine.work_if_any();
-                Some(claimed)
-            },
-        );
-        Ok(found
-            .transpose()?
-            .map(|(status, id)| Claimed { hold: Hold { endpoint: self, id }, status }))
+        let found =
+            self.wait_at_most(|| Wait::Probe(wanted), timeout, |engine| claim(engine, &wanted));
+        Ok(found.transpose()?.map(|found| self.claimed(found)))
+    }
+
+    /// Like [`claim`](Self::claim), as a future that waits for a message. It takes the message only
+    /// as it resolves, so dropping it loses nothing.
+    pub async fn claim_async(&self, wanted: impl Into<Match>) -> Result<Claimed<'_>, Error> {
+        let wanted = wanted.into();
+        self.until(|engine| claim(engine, &wanted)).await.map(|found| self.claimed(found))
+    }
+
+    fn claimed(&self, (status, id): (Status, Id)) -> Claimed<'_> {
+        Claimed { hold: Hold { endpoint: self, id }, status }
     }
 }
 

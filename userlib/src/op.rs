@@ -8,7 +8,7 @@ use tagwire_os::{Entered, Loan};
 use crate::arena::Id;
 use crate::arithmetic::Vector;
 use crate::engine::Engine;
-use crate::engine::operation::{Operation, Target};
+use crate::engine::operation::{Allocator, Operation, Target};
 use crate::error::READ_ONLY;
 use crate::header::{self, Packet};
 use crate::messages::Hold;
@@ -68,8 +68,7 @@ impl<'a> Op<'a> {
     /// Receives a message into a `Vec<T>` that is allocated for it.
     pub(crate) fn recv_vec<T: Plain>(wanted: Match) -> Self {
         let mut op = Self::recv(wanted, Buffer::from_values(Vec::<T>::new()));
-        op.operation.options().allocate =
-            Some(|len| Loan::zeroed::<T>(len.div_ceil(size_of::<T>())));
+        op.operation.options().allocator = Some(Allocator::of::<T>(usize::MAX));
         op
     }
 

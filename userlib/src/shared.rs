@@ -2,9 +2,9 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::task::Waker;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tagwire_driver::context::Contexts;
 use tagwire_os::{BiasedLock, Entered, Event, OsError, contain, fork};
@@ -23,6 +23,8 @@ pub struct Shared {
     pub has_new_handlers: AtomicBool,
     /// Makes the helper look at the engine now.
     pub kick: Event,
+    /// When the helper is to wake the sleepers, for a future that has no runtime's timer.
+    deadline: Mutex<Option<Instant>>,
     pub is_stopping: AtomicBool,
     pub is_closed: AtomicBool,
     pub departures: Arc<AtomicU64>,
@@ -53,6 +55,7 @@ impl Shared {
             has_polled: AtomicBool::new(false),
             has_new_handlers: AtomicBool::new(false),
             kick,
+            deadline: Mutex::default(),
             is_stopping: AtomicBool::new(false),
             world: Mutex::default(),
             epoch: fork::epoch(),
@@ -141,6 +144,23 @@ impl Shared {
     /// Runs `look`, which moves nothing and so wakes nobody, for the helper.
     pub fn look_as_helper<R: Send>(&self, look: impl FnOnce(&mut Engine) -> R + Send) -> R {
         self.lock.with(false, look)
+    }
+
+    /// Has the present sleepers woken at `deadline`, or before it.
+    pub fn wake_by(&self, deadline: Instant) {
+        let mut earliest = self.deadline.lock().unwrap_or_else(PoisonError::into_inner);
+        if earliest.is_none_or(|earliest| deadline < earliest) {
+            *earliest = Some(deadline);
+            self.kick.raise();
+        }
+    }
+
+    /// The time until that deadline. It is zero only once.
+    pub fn time_to_wake(&self) -> Option<Duration> {
+        let mut deadline = self.deadline.lock().unwrap_or_else(PoisonError::into_inner);
+        let left = deadline.map(|it| it.saturating_duration_since(Instant::now()));
+        deadline.take_if(|_| left == Some(Duration::ZERO));
+        left
     }
 
     /// Runs `operation` for the helper, which never keeps the lock. Also tells whether the

@@ -341,4 +341,21 @@ impl Endpoint {
     ) -> R {
         poll_fn(|context| self.poll_future(context, None, &mut ready)).await
     }
+
+    /// The same, or with `None` once the deadline has passed.
+    pub(crate) async fn until_deadline<R: Send>(
+        &self,
+        deadline: Option<Instant>,
+        mut ready: impl FnMut(&mut Engine) -> Option<R> + Send,
+    ) -> Option<R> {
+        poll_fn(|context| match (self.poll_future(context, None, &mut ready), deadline) {
+            (Poll::Pending, Some(deadline)) if deadline <= Instant::now() => Poll::Ready(None),
+            (Poll::Pending, Some(deadline)) => {
+                self.shared.wake_by(deadline);
+                Poll::Pending
+            }
+            (poll, _) => poll.map(Some),
+        })
+        .await
+    }
 }

@@ -3,7 +3,8 @@
 use std::ops::Deref;
 use std::time::Duration;
 
-use super::{ConnectError, Destination, EventChannel, QueuePair, Retries, Work, private_data};
+use super::{ConnectError, Destination, EventChannel, QueuePair, Retries, private_data};
+use crate::engine::Engine;
 use crate::engine::connection::manager::Phase;
 use crate::engine::waiters::Wait;
 use crate::{Access, Address, Error, Rights};
@@ -47,9 +48,25 @@ impl Connection {
         data: &[u8],
         timeout: Duration,
     ) -> Result<(), ConnectError> {
-        let (to, data) = (to.clone(), private_data(data)?);
-        self.endpoint.with_pairs(|pairs, port| pairs.call(port, self.id, to, data, timeout))?;
+        self.call(to, data, timeout)?;
         self.await_handshake()
+    }
+
+    /// Like [`connect`](Self::connect), as a future. If that is dropped, the handshake goes on:
+    /// [`state`](Self::state) tells how it went, and dropping the connection withdraws the request.
+    pub async fn connect_async(
+        &self,
+        to: &Destination,
+        data: &[u8],
+        timeout: Duration,
+    ) -> Result<(), ConnectError> {
+        self.call(to, data, timeout)?;
+        self.endpoint.until(|engine| self.handshake(engine)).await
+    }
+
+    fn call(&self, to: &Destination, data: &[u8], timeout: Duration) -> Result<(), Error> {
+        let (to, data) = (to.clone(), private_data(data)?);
+        self.endpoint.with_pairs(|pairs, port| pairs.call(port, self.id, to, data, timeout))
     }
 
     /// Connects with no handshake, for programs that exchange addresses and
@@ -61,18 +78,18 @@ impl Connection {
     }
 
     pub(super) fn await_handshake(&self) -> Result<(), ConnectError> {
-        self.endpoint.wait_until(
-            || Wait::Handshake(self.number()),
-            |engine| {
-                let connections = &mut engine.parts.connections;
-                if connections.has_channel(self.number()) {
-                    return Some(Ok(()));
-                }
-                let is_over = connections.manager.phase(self.number()).is_none();
-                let outcome = connections.pair(self.id).outcome.clone();
-                outcome.or(is_over.then(|| Err(Error::Cancelled.into())))
-            },
-        )
+        self.endpoint.wait_until(|| Wait::Handshake(self.number()), |engine| self.handshake(engine))
+    }
+
+    /// How the handshake went, if its caller need wait no longer.
+    pub(super) fn handshake(&self, engine: &mut Engine) -> Option<Result<(), ConnectError>> {
+        let connections = &mut engine.parts.connections;
+        if connections.has_channel(self.number()) {
+            return Some(Ok(()));
+        }
+        let is_over = connections.manager.phase(self.number()).is_none();
+        let outcome = connections.pair(self.id).outcome.clone();
+        outcome.or(is_over.then(|| Err(Error::Cancelled.into())))
     }
 
     /// Fails all posted work, and ends the connection or gives up connecting. Unless this has a
@@ -152,26 +169,5 @@ impl Connection {
     /// What the listener accepted this connection with.
     pub fn private_data(&self) -> Vec<u8> {
         self.with(|pair| pair.private_data.clone())
-    }
-
-    /// Sends a copy of `bytes`, and waits until it has left.
-    #[inline]
-    pub fn send(&self, bytes: &[u8]) -> Result<(), Error> {
-        if !self
-            .endpoint
-            .with_pairs(|pairs, port| pairs.try_send(port, self.id, 0, None, bytes.into()))
-        {
-            self.run(Work::send(bytes.to_vec()))?;
-        }
-        Ok(())
-    }
-
-    /// Waits for a message of at most `limit` bytes.
-    pub fn recv(&self, limit: usize) -> Result<Vec<u8>, Error> {
-        let done = self.run(Work::recv(vec![0; limit]))?;
-        let len = done.bytes().len();
-        let mut bytes = done.buffer.into_vec();
-        bytes.truncate(len);
-        Ok(bytes)
     }
 }

@@ -89,15 +89,24 @@ impl Listener {
 
     /// Waits up to `timeout` for a request. It gives up at once if the endpoint is closed.
     pub fn wait_timeout(&self, timeout: Duration) -> Option<ConnectRequest> {
-        let next = |engine: &mut Engine| {
-            let listeners = &mut engine.parts.connections.manager.listeners;
-            match listeners.backlog(self.number)?.waiting.front().copied() {
-                Some(key) => Some(listeners.take(key)),
-                None => engine.transport().is_closed.then_some(None),
-            }
-        };
+        let next = |engine: &mut Engine| self.take(engine);
         let taken = self.endpoint.wait_at_most(|| Wait::Caller, timeout, next)??;
         Some(ConnectRequest::new(&self.endpoint, taken))
+    }
+
+    /// The next request, or `None` once the endpoint is closed. Dropping the future loses nothing.
+    pub async fn next(&self) -> Option<ConnectRequest> {
+        let taken = self.endpoint.until(|engine| self.take(engine)).await?;
+        Some(ConnectRequest::new(&self.endpoint, taken))
+    }
+
+    /// `Some(None)` if no request can come.
+    fn take(&self, engine: &mut Engine) -> Option<Option<Taken>> {
+        let listeners = &mut engine.parts.connections.manager.listeners;
+        match listeners.backlog(self.number).and_then(|it| it.waiting.front().copied()) {
+            Some(key) => Some(listeners.take(key)),
+            None => engine.transport().is_closed.then_some(None),
+        }
     }
 
     /// Sends its requests to `channel` with `context`, or to none. Those that wait go along.
@@ -183,12 +192,27 @@ impl ConnectRequest {
     /// Makes an idle `connection` the caller's other end. Unless that has a channel, it waits
     /// until the caller has heard. If an argument is wrong, the request is rejected.
     pub fn accept(self, connection: &Connection, data: &[u8]) -> Result<(), ConnectError> {
+        self.answer(connection, data)?;
+        connection.await_handshake()
+    }
+
+    /// Like [`accept`](Self::accept), as a future. Once it has been polled, the handshake goes on even
+    /// if the future is dropped.
+    pub async fn accept_async(
+        self,
+        connection: &Connection,
+        data: &[u8],
+    ) -> Result<(), ConnectError> {
+        self.answer(connection, data)?;
+        connection.endpoint.until(|engine| connection.handshake(engine)).await
+    }
+
+    fn answer(self, connection: &Connection, data: &[u8]) -> Result<(), ConnectError> {
         if !connection.endpoint.is(&self.endpoint) {
             return Err(Error::Invalid("the connection belongs to another endpoint").into());
         }
         let (key, id, data) = (self.key, connection.id, private_data(data)?);
-        self.endpoint.with_pairs(|pairs, port| pairs.accept(port, key, id, data))?;
-        connection.await_handshake()
+        self.endpoint.with_pairs(|pairs, port| pairs.accept(port, key, id, data))
     }
 
     /// Refuses, with `data` as the reason. If that is too long, the caller gets none.

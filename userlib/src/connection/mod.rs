@@ -26,7 +26,8 @@
 //! # Ok(()) }
 //! ```
 //!
-//! Those calls block. Give a [`Listener`] or [`Connection`] an [`EventChannel`], and they return
+//! Those calls block, and each has a future: [`Listener::next`], and the same names with `_async`.
+//! Give a [`Listener`] or [`Connection`] an [`EventChannel`], and they return
 //! at once and report there. [`Work`] that is posted reports to a [`CompletionQueue`].
 
 // The engine shares the types of the modules that are open to the crate, which know nothing of it.
@@ -37,6 +38,7 @@ mod events;
 mod handshake;
 mod listener;
 mod local_id;
+mod messages;
 mod pair;
 mod redirect;
 mod resolve;

@@ -70,6 +70,8 @@ pub(crate) struct Rare {
     pub more: Vec<Buffer>,
     pub to: Option<DatagramAddress>,
     pub refusal: Option<Error>,
+    /// A receive's buffer is allocated for its message, up to this length.
+    pub limit: Option<usize>,
     /// With its operands, and whether it fetches.
     pub atomic: Option<(Atomic, Vec<u8>, bool)>,
 }
@@ -128,6 +130,12 @@ impl Work {
     #[inline]
     pub fn recv(buffer: impl Into<Buffer>) -> Self {
         Self::new(Kind::Receive, buffer.into())
+    }
+
+    pub(super) fn recv_up_to(limit: usize) -> Self {
+        let mut work = Self::recv(Vec::new());
+        work.rare.get_or_insert_default().limit = Some(limit);
+        work
     }
 
     /// Fills `buffer` from the region that has `key` in the other end's

@@ -167,9 +167,9 @@ impl Engine {
         }
         let Parts { transport, mq, .. } = &mut self.parts;
         if let Some(arrival) = mq.offer(transport, arrival) {
-            match self.parts.refusal(arrival.peer, arrival.packet) {
-                None => self.parts.mq.restore(&mut self.parts.transport, arrival),
-                refusal => arrival.discard(&mut self.parts.transport, refusal),
+            match self.parts.admit(arrival.peer, arrival.packet) {
+                Ok(()) => self.parts.mq.restore(&mut self.parts.transport, arrival),
+                Err(refusal) => arrival.discard(&mut self.parts.transport, refusal),
             }
         }
     }

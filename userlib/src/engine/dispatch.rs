@@ -6,7 +6,7 @@ use tagwire_os::likely;
 
 use super::connection::access::is_wire_key;
 use super::connection::{Connections, Pairs};
-use super::mq::{Arrival, Body, Mq};
+use super::mq::{Arrival, Body, Discards, Mq};
 use super::operation::Operation;
 use super::rma::{RemoteAccess, Rma};
 use super::transport::Transport;
@@ -25,6 +25,7 @@ pub struct Parts {
     pub connections: Connections,
     /// Picks the messages that may wait for a receive.
     pub filter: Option<Filter>,
+    pub discards: Discards,
     /// Packets that have come by PIO or eagerly, but for messages that met their receive at once.
     unmatched: u64,
     /// This poll's last arrival completed no receive, so nobody gains if the poll stops at it.
@@ -157,17 +158,18 @@ impl Parts {
             self.transport.peers.on(link).assembly = Assembly::Gathered(packet, gathered, len);
         } else if packet.kind() != header::MESSAGE {
             self.on_packet(peer, packet, first);
-        } else if let refusal @ Some(_) = self.refusal(peer, packet) {
+        } else if let Err(refusal) = self.admit(peer, packet) {
             self.arrival(peer, packet).discard(&mut self.transport, refusal);
         } else {
             self.mq.keep_whole(&mut self.transport, (peer, packet), first);
         }
     }
 
-    /// Whether a message surely has no [`refusal`](Self::refusal) coming.
+    /// Whether a message is sure to be [admitted](Self::admit).
     #[inline(always)]
     fn may_wait(&self, packet: Packet) -> bool {
         !self.transport.is_closing
+            && self.discards.is_empty()
             && packet.channel().0 <= Channel::UNTAGGED.0
             && self.filter.as_ref().is_none_or(|admits| admits(packet.tag()))
     }
@@ -177,23 +179,27 @@ impl Parts {
         Arrival { peer, packet, sequence: self.transport.done.events, ..Arrival::default() }
     }
 
-    /// Why a message that has found no receive may not wait for one.
-    pub(super) fn refusal(&mut self, peer: Peer, packet: Packet) -> Option<Error> {
-        if self.transport.is_closing {
-            Some(Error::Closed)
+    /// Fails if a message that has found no receive may not wait for one, with what to tell its sender.
+    pub(super) fn admit(&mut self, peer: Peer, packet: Packet) -> Result<(), Option<Error>> {
+        if self.discards.accepts(packet.key(peer.address)) {
+            Err(None)
+        } else if self.transport.is_closing {
+            Err(Some(Error::Closed))
         } else if !self.pairs().keeps(peer, packet) {
-            Some(Error::Withdrawn)
+            Err(Some(Error::Withdrawn))
+        } else if self.filter.as_ref().is_some_and(|admits| !admits(packet.tag())) {
+            Err(Some(Error::Refused))
         } else {
-            self.filter.as_ref().filter(|admits| !admits(packet.tag())).map(|_| Error::Refused)
+            Ok(())
         }
     }
 
     fn offer(&mut self, arrival: Arrival) {
         self.pairs().draw_for(arrival.peer, arrival.packet);
         if let Some(arrival) = self.mq.offer(&mut self.transport, arrival) {
-            match self.refusal(arrival.peer, arrival.packet) {
-                None => self.mq.keep(&mut self.transport, arrival),
-                refusal => arrival.discard(&mut self.transport, refusal),
+            match self.admit(arrival.peer, arrival.packet) {
+                Ok(()) => self.mq.keep(&mut self.transport, arrival),
+                Err(refusal) => arrival.discard(&mut self.transport, refusal),
             }
         }
     }

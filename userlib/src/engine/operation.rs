@@ -10,7 +10,7 @@ use crate::arena::Id;
 use crate::arithmetic::Vector;
 use crate::header::{Channel, Packet};
 use crate::matching::Pattern;
-use crate::{Buffer, Completion, Error, Failure, Kind, Outcome, Peer, Status, Tag};
+use crate::{Buffer, Completion, Error, Failure, Kind, Outcome, Peer, Plain, Status, Tag};
 
 /// It is given the endpoint, of which the engine knows nothing.
 pub type Callback = Box<dyn FnOnce(&dyn Any, Outcome) + Send>;
@@ -66,8 +66,7 @@ pub struct Options {
     pub segments: Vec<Buffer>,
     /// The stand-in has the whole of a message that is too long for them.
     pub has_whole: bool,
-    /// Makes a receive's buffer, of at least so many bytes, once its message has matched.
-    pub allocate: Option<fn(usize) -> Option<Loan>>,
+    pub allocator: Option<Allocator>,
     /// An active message's, or an atomic's operands.
     pub arguments: Vec<u64>,
     /// A write's, for its report at the target.
@@ -89,6 +88,21 @@ pub struct Options {
     pub is_announced: bool,
     /// Not even its failure is reported.
     pub is_forsaken: bool,
+}
+
+/// Makes a receive's buffer once its message has matched.
+#[derive(Clone, Copy, Debug)]
+pub struct Allocator {
+    /// Gives at least so many bytes.
+    allocate: fn(usize) -> Option<Loan>,
+    limit: usize,
+}
+
+impl Allocator {
+    /// For a `Vec<T>` of up to `limit` bytes.
+    pub fn of<T: Plain>(limit: usize) -> Self {
+        Self { allocate: |len| Loan::zeroed::<T>(len.div_ceil(size_of::<T>())), limit }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -323,10 +337,11 @@ impl Operation {
     /// buffer is too short, so that the next receive would lose nothing.
     pub fn set_matched(&mut self, peer: Peer, packet: Packet, message_len: usize, spare: usize) {
         (self.stage, self.peer, self.packet) = (Stage::Moving, peer, packet);
-        if let Some(allocate) = self.options.as_ref().and_then(|it| it.allocate)
-            && let Some(buffer) = allocate(message_len)
+        if let Some(Allocator { allocate, limit }) =
+            self.options.as_ref().and_then(|it| it.allocator)
+            && let Some(buffer) = allocate(message_len.min(limit))
         {
-            (self.buffer, self.len) = (buffer, message_len);
+            (self.buffer, self.len) = (buffer, message_len.min(limit));
         }
         let len = self.len;
         self.len = len.min(message_len);

@@ -9,6 +9,7 @@ mod confined;
 mod crowd;
 mod death;
 mod delivery;
+mod futures;
 mod limits;
 mod liveness;
 mod memory;

@@ -5,6 +5,7 @@
 //! `retries` times what has to wait for the other end. This file joins the manager to the pairs and to the devices.
 
 pub mod access;
+mod calls;
 pub mod channels;
 mod completions;
 pub mod listeners;
@@ -405,5 +406,6 @@ impl Pairs<'_> {
         connections.move_alerts(Subject::Pair(id), pair.alerts, None);
         connections.manager.forget(pair.number);
         connections.free_number(pair.number);
+        pair.calls.left.into_values().for_each(|receive| self.transport.done.release(receive));
     }
 }

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::Pairs;
+use super::calls::Calls;
 use super::channels::Route;
 use super::order::Order;
 use super::retries::{Awaited, Readiness};
@@ -103,6 +104,7 @@ pub struct Pair {
     pub outlives_errors: bool,
     pub sends: Ring,
     pub receives: Ring,
+    pub calls: Calls,
     /// It is listed for the engine's attention.
     pub is_stirred: bool,
     pub alerts: Option<Route>,
@@ -193,6 +195,7 @@ impl Pair {
             outlives_errors,
             sends,
             receives,
+            calls: std::mem::take(&mut self.calls),
             is_stirred,
             alerts,
             shared,
@@ -276,7 +279,11 @@ impl Pairs<'_> {
         self.transport.done.has_work = true;
         if spared == 0 {
             let any = Packet::wanted(Tag::default(), Tag::default(), Channel(pair.number));
-            self.mq.discard_matching(self.transport, Error::Withdrawn, Pattern::new(any.0, 0));
+            self.mq.discard_matching(
+                self.transport,
+                Some(Error::Withdrawn),
+                Pattern::new(any.0, 0),
+            );
         }
         self.stir_if_sharing(id);
     }

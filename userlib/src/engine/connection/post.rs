@@ -9,7 +9,7 @@ use super::{Pairs, access};
 use crate::arena::Id;
 use crate::arithmetic::Vector;
 use crate::connection::work::{DatagramAddress, MAX_DATAGRAM, Retries, Work};
-use crate::engine::operation::{Operation, Stage, Target};
+use crate::engine::operation::{Allocator, Operation, Stage, Target};
 use crate::header::{self, Channel, Packet};
 use crate::{Buffer, Envelope, Error, Failure, Kind, MAX_INJECT, Peer, Tag};
 
@@ -34,6 +34,7 @@ impl Work {
         (operation.awaits_ack, operation.context) = (self.is_synchronous, self.context);
         if let Some(rare) = self.rare {
             operation.options().error = rare.refusal;
+            operation.options().allocator = rare.limit.map(Allocator::of::<u8>);
             if !rare.more.is_empty() {
                 let first = Buffer(std::mem::take(&mut operation.buffer));
                 operation.len += rare.more.iter().map(|it| it.0.len()).sum::<usize>();

@@ -222,7 +222,7 @@ impl Pairs<'_> {
         let pattern = pair.pattern();
         (pair.is_pressed, pair.is_refusing) = (false, pair.is_refusing || is_overdue);
         if is_overdue {
-            self.mq.discard_matching(self.transport, Error::NoReceive, pattern);
+            self.mq.discard_matching(self.transport, Some(Error::NoReceive), pattern);
         }
     }
 }

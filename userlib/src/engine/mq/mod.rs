@@ -1,5 +1,6 @@
 //! The matched queue: receives and messages wait here for each other.
 
+mod discards;
 mod multi;
 mod unmatched;
 
@@ -9,6 +10,7 @@ use tagwire_driver::View;
 use tagwire_driver::context::Link;
 use tagwire_os::likely;
 
+pub use self::discards::Discards;
 pub use self::unmatched::{Arrival, Body};
 use super::completion::Completions;
 use super::operation::{Operation, Stage, Target};

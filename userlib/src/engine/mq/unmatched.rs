@@ -359,9 +359,14 @@ impl Mq {
     }
 
     /// The same for those that `pattern` accepts, without looking at the others.
-    pub fn discard_matching(&mut self, transport: &mut Transport, error: Error, pattern: Pattern) {
+    pub fn discard_matching(
+        &mut self,
+        transport: &mut Transport,
+        error: Option<Error>,
+        pattern: Pattern,
+    ) {
         while let Some(place) = self.unexpected.find(pattern) {
-            self.take_unexpected(transport, place).discard(transport, Some(error));
+            self.take_unexpected(transport, place).discard(transport, error);
         }
     }
 

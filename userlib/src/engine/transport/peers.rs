@@ -170,6 +170,11 @@ impl Peers {
         self.by_address.get(&address).copied()
     }
 
+    /// The last connection to `address`, if it has ended and is still remembered.
+    pub fn find_departed(&self, address: Address) -> Option<Peer> {
+        self.departed.iter().rev().map(|&(peer, _)| peer).find(|peer| peer.address == address)
+    }
+
     /// The present connection to `peer`, which may have been made anew since the handle was.
     #[inline]
     pub fn current(&mut self, peer: Peer) -> Result<Peer, Error> {
