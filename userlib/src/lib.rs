@@ -18,7 +18,9 @@
 //! ```
 //!
 //! Start at [`Endpoint`]. Blocking calls borrow their bytes. Nonblocking ones own a [`Buffer`],
-//! and give it back in a [`Completion`]; [`Op`] describes them with all their options.
+//! and give it back in a [`Completion`]; [`Op`] describes them with all their options. In a
+//! [scope](Endpoint::scope) they borrow slices instead. Each [`Request`] is a future, and the calls that
+//! end in `_values` take any [`Plain`] type.
 //!
 //! Items that this documentation does not show serve Tagwire's C libraries and its command, and may
 //! change in any release.
@@ -98,3 +100,8 @@ pub use values::Plain;
 #[cfg(doctest)]
 #[doc = include_str!(concat!("../", env!("CARGO_PKG_README")))]
 struct Readme;
+
+// A link to the manual's page, which packing the crate turns into a copy.
+#[cfg(doctest)]
+#[doc = include_str!("../tests/programming.md")]
+struct Programming;

@@ -1,8 +1,10 @@
 //! Futures need no runtime, sleep while they wait, and lose nothing when they are dropped.
 
+use std::future::poll_fn;
 use std::io::{self, ErrorKind};
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::Duration;
@@ -13,8 +15,8 @@ use tagwire::{Address, Config, Endpoint, Error, Key, Match};
 use crate::bed::{PATHS, Pair, on_each_device};
 use crate::common::{LONG, MOMENT, assert_lost, pattern};
 
-/// The whole of a runtime. It takes only futures that could be spawned, and also counts the polls.
-fn count_polls<F: Future + Send>(future: F) -> (F::Output, usize) {
+/// The whole of a runtime. It takes only futures that could be spawned.
+fn block_on<F: Future + Send>(future: F) -> F::Output {
     struct Unpark(Thread);
     impl Wake for Unpark {
         fn wake(self: Arc<Self>) {
@@ -22,30 +24,32 @@ fn count_polls<F: Future + Send>(future: F) -> (F::Output, usize) {
         }
     }
     let (mut future, waker) = (pin!(future), Arc::new(Unpark(thread::current())).into());
-    for polls in 1.. {
+    loop {
         match future.as_mut().poll(&mut Context::from_waker(&waker)) {
-            Poll::Ready(output) => return (output, polls),
+            Poll::Ready(output) => return output,
             Poll::Pending => thread::park(),
         }
     }
-    unreachable!()
 }
 
-fn block_on<F: Future + Send>(future: F) -> F::Output {
-    count_polls(future).0
-}
-
-/// Awaits `future` while another thread brings its end about, a moment later.
+/// Awaits `future`, which must not spin until another thread brings its end about, a moment later.
 #[track_caller]
 fn sleeps_until<F: Future + Send>(cause: impl FnOnce() + Send, future: F) -> F::Output {
-    let (output, polls) = thread::scope(|scope| {
-        scope.spawn(|| {
+    let (polls, mut future) = (AtomicUsize::new(0), pin!(future));
+    let (output, idle_polls) = thread::scope(|scope| {
+        let causing = scope.spawn(|| {
             thread::sleep(MOMENT);
+            let idle_polls = polls.load(Relaxed);
             cause();
+            idle_polls
         });
-        count_polls(future)
+        let output = block_on(poll_fn(|context| {
+            polls.fetch_add(1, Relaxed);
+            future.as_mut().poll(context)
+        }));
+        (output, causing.join().unwrap())
     });
-    assert!(polls < 200, "it was polled {polls} times");
+    assert!(idle_polls < 100, "it was polled {idle_polls} times");
     output
 }
 
