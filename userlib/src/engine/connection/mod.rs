@@ -95,8 +95,17 @@ impl Connections {
 
     pub fn remind(&mut self, number: u32, delay: Duration, value: u64) {
         let at = self.now().saturating_add(delay);
+        let Some((_, pair)) = self.numbered(number) else { return };
+        let earlier = pair.reminder.replace((at, value));
+        self.forget_reminder(number, earlier);
         self.reminders.insert((at, number, value));
         self.set_timer();
+    }
+
+    fn forget_reminder(&mut self, number: u32, reminder: Option<(Duration, u64)>) {
+        if let Some((at, value)) = reminder {
+            self.reminders.remove(&(at, number, value));
+        }
     }
 
     fn pass_reminders(&mut self, now: Duration) {
@@ -405,6 +414,7 @@ impl Pairs<'_> {
         let Some(pair) = connections.pairs.release(id).map(std::mem::take) else { return };
         connections.move_alerts(Subject::Pair(id), pair.alerts, None);
         connections.manager.forget(pair.number);
+        connections.forget_reminder(pair.number, pair.reminder);
         connections.free_number(pair.number);
         pair.calls.left.into_values().for_each(|receive| self.transport.done.release(receive));
     }

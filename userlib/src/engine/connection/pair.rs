@@ -125,6 +125,8 @@ pub struct Pair {
     pub target: Readiness,
     /// By what is [`Awaited`].
     pub deadlines: [Option<Duration>; 2],
+    /// When its channel is to get a value of the program's, and that value.
+    pub reminder: Option<(Duration, u64)>,
     /// A message whose retries are limited may be waiting for a receive.
     pub is_pressed: bool,
     /// One has waited too long, so nothing that follows it is taken.
@@ -183,7 +185,7 @@ impl Pair {
     /// Forgets all but its settings.
     pub(super) fn reset(&mut self) {
         let Self { number, domain, key, rights, retries, outlives_errors, is_stirred, .. } = *self;
-        let Self { alerts, shared, is_starved, .. } = *self;
+        let Self { alerts, shared, is_starved, reminder, .. } = *self;
         let [sends, receives] = [&mut self.sends, &mut self.receives]
             .map(|ring| Ring { messages: 0, ..std::mem::take(ring) });
         *self = Self {
@@ -200,6 +202,7 @@ impl Pair {
             alerts,
             shared,
             is_starved,
+            reminder,
             ..Self::default()
         };
     }
