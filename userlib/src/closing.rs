@@ -1,7 +1,8 @@
 //! Delivering what was sent before a link, an endpoint or the process ends.
 
+use std::future::Ready;
 use std::io::Write;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::task::{Context, Poll, Waker};
@@ -46,6 +47,30 @@ tagwire_os::at_exit!({
     }
 });
 
+fn blocking(pause: impl Fn(Duration)) -> impl Fn(Duration) -> Ready<()> {
+    move |step| {
+        pause(step);
+        std::future::ready(())
+    }
+}
+
+/// Runs a future whose pauses are [`blocking`].
+fn at_once<R>(future: Pin<&mut impl Future<Output = R>>) -> R {
+    match future.poll(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(outcome) => outcome,
+        Poll::Pending => unreachable!("it awaits only its pauses"),
+    }
+}
+
+/// Pauses that begin short.
+fn steps() -> impl FnMut() -> Duration {
+    let mut step = Duration::from_micros(20);
+    move || {
+        step = (2 * step).min(Duration::from_millis(20));
+        step
+    }
+}
+
 impl Shared {
     /// Prints once, when the endpoint closes or the process exits, if the user asked for it.
     fn print_stats(&self, stats: Stats) {
@@ -68,15 +93,7 @@ impl Shared {
         patience: Option<Duration>,
         pause: impl Fn(Duration),
     ) -> Result<(), Error> {
-        let pause = |step| {
-            pause(step);
-            std::future::ready(())
-        };
-        let drained = pin!(self.drain_async(peer, patience, pause));
-        match drained.poll(&mut Context::from_waker(Waker::noop())) {
-            Poll::Ready(outcome) => outcome,
-            Poll::Pending => unreachable!("it awaits only its pauses"),
-        }
+        at_once(pin!(self.drain_async(peer, patience, blocking(pause))))
     }
 
     /// Waits until nothing for `peer`, or for anyone, is unsent, for as long as some of it moves.
@@ -90,11 +107,7 @@ impl Shared {
         pause: impl Fn(Duration) -> Pause,
     ) -> Result<(), Error> {
         let unsent = || self.with(|engine| engine.parts.transport.unsent(&engine.port, peer));
-        let mut step = Duration::from_micros(20);
-        let mut next_step = || {
-            step = (2 * step).min(Duration::from_millis(20));
-            step
-        };
+        let mut next_step = steps();
         let (mut seen, mut since, mut asked) = (unsent(), Instant::now(), None::<Instant>);
         let mut least = seen.all;
         let outcome = loop {
@@ -133,22 +146,26 @@ impl Shared {
 
 impl Endpoint {
     fn drain(&self, peer: Option<Peer>, patience: Duration) -> Result<(), Error> {
-        self.shared.drain(peer, Some(patience), |step| {
-            _ = self.wait_for(|| Wait::Delivery, Some(step), |_| None::<()>)
-        })
+        self.shared.drain(peer, Some(patience), |step| self.pause(step))
+    }
+
+    fn pause(&self, step: Duration) {
+        self.wait_for(|| Wait::Delivery, Some(step), |_| None::<()>);
     }
 
     /// Delivers the sends to `peer` that were reported complete, and stays connected.
     #[doc(hidden)]
     pub fn deliver_completed(&self, peer: Peer) -> Result<(), Error> {
-        self.shared.drain(Some(peer), None, |step| {
-            _ = self.wait_for(|| Wait::Delivery, Some(step), |_| None::<()>)
-        })
+        self.shared.drain(Some(peer), None, |step| self.pause(step))
     }
 
     /// Delivers what was sent to `peer`, as [`close`](Self::close) does, and ends the connection.
     /// Operations that name the peer fail, on both sides, until either connects again.
     pub fn disconnect(&self, peer: Peer) -> Result<(), Error> {
+        // Its neighbours would take the link's end for a death.
+        if self.shared.with(|engine| engine.parts.job.as_ref()?.rank_of(peer.address)).is_some() {
+            return Err(Error::Invalid("the ranks of a job stay connected until they finish"));
+        }
         let delivered = self.drain(Some(peer), self.shared.timeout);
         self.shared.with(|engine| {
             if let Ok(peer) = engine.transport().peers.current(peer) {
@@ -163,6 +180,13 @@ impl Endpoint {
     #[doc(hidden)]
     pub fn deliver(&self) -> Result<(), Error> {
         self.drain(None, self.shared.timeout)
+    }
+
+    /// Closes it where no caller could be told of a failure.
+    pub(crate) fn close_or_warn(&self) {
+        if self.close(self.shared.timeout).is_err() {
+            log!(WARN, "{} closed with messages that no receiver had taken", self.address());
+        }
     }
 
     /// Closes it from an exit handler, so that peers on other hosts hear of the end at once.
@@ -180,10 +204,7 @@ impl Endpoint {
     /// A longer or synchronous send needs its receiver to post a receive. If none leaves for
     /// `patience`, closing goes ahead and the result is [`Error::Timeout`].
     pub fn close(&self, patience: Duration) -> Result<(), Error> {
-        self.shared.with(Engine::stop_receiving);
-        let delivered = self.drain(None, patience);
-        self.shut();
-        delivered
+        at_once(pin!(self.close_with(patience, blocking(|step| self.pause(step)))))
     }
 
     /// Like [`close`](Self::close), as a future. If that is dropped, the endpoint takes no more
@@ -192,9 +213,25 @@ impl Endpoint {
     /// Dropping an endpoint that has something left to deliver blocks the thread, so a task should
     /// await this first.
     pub async fn close_async(&self, patience: Duration) -> Result<(), Error> {
-        self.shared.with(Engine::stop_receiving);
         let pause = |step| self.until_deadline(Some(Instant::now() + step), |_| None::<()>);
-        let delivered = self.shared.drain_async(None, Some(patience), pause).await;
+        self.close_with(patience, pause).await
+    }
+
+    async fn close_with<Pause: Future>(
+        &self,
+        patience: Duration,
+        pause: impl Fn(Duration) -> Pause,
+    ) -> Result<(), Error> {
+        self.shared.with(Engine::stop_receiving);
+        let delivered = self.shared.drain_async(None, Some(patience), &pause).await;
+        if self.shared.with(|engine| engine.with_job(|job| job.roster.leave())).is_some() {
+            let mut next_step = steps();
+            while !self.shared.with(Engine::has_left_job) {
+                pause(next_step()).await;
+            }
+            // A network device may still have to repeat the last word to the neighbours.
+            let _ = self.shared.drain_async(None, None, &pause).await;
+        }
         self.shut();
         delivered
     }

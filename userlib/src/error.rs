@@ -15,6 +15,16 @@ pub enum Error {
         cause: Cause,
     },
 
+    /// A rank of a [`World`](crate::World) has failed, so a collective, or a receive from any rank,
+    /// might have waited for ever.
+    #[error("rank {rank} {fault}")]
+    Rank {
+        /// Its number in that world. If several have failed, it is the first that was heard of.
+        rank: usize,
+        /// What happened.
+        fault: Fault,
+    },
+
     /// The message was longer than the buffer, which holds its beginning.
     #[error("a message of {message_len} bytes was cut to the buffer's {len}")]
     #[non_exhaustive]
@@ -111,6 +121,23 @@ pub enum Error {
     /// The system refused something, such as memory or a descriptor.
     #[error(transparent)]
     Os(#[from] OsError),
+}
+
+/// How a rank has failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Fault {
+    /// It was killed, exited with a status other than 0, or was silent for too long.
+    #[error("has died")]
+    Died,
+    /// A collective needed it, but it had finished or could not be reached.
+    #[error("was missing from a collective: it has finished, or cannot be reached")]
+    Absent,
+    /// In a collective, it got a message that was meant for another.
+    #[error(
+        "found that the ranks called different collectives, or gave different roots or lengths"
+    )]
+    Disagreed,
 }
 
 pub(crate) const READ_ONLY: Error = Error::Invalid("a read-only buffer cannot be received into");

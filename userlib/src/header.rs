@@ -15,6 +15,7 @@
 //! | `ATOMIC` | key | offset | a [`Vector`](crate::arithmetic::Vector) | operation | operands, in whole words |
 //! | `READ_REPLY` | | | | operation | the bytes, or what an atomic fetched |
 //! | `PARTING` | a [`parting`] step | | | | |
+//! | `ROSTER` | the sender's rank | which notice | two ranks, or a rank and its fault | | |
 //!
 //! The top byte of word 1 holds the packet's kind and two flags. Devices leave out what is zero, so
 //! a plain message keeps to word 0 and the ends of word 1.
@@ -44,6 +45,8 @@ pub const PARTING: u8 = 12;
 /// Answers a CTS whose send or write has ended meanwhile.
 pub const WITHDRAWAL: u8 = 13;
 pub const ATOMIC: u8 = 14;
+/// Between the ranks of a job: who leaves, and who has failed.
+pub const ROSTER: u8 = 15;
 
 /// The steps by which a sender that is about to go hands over its completed sends.
 pub mod parting {
@@ -70,6 +73,9 @@ pub struct Channel(pub u32);
 impl Channel {
     pub const TAGGED: Self = Self(0);
     pub const UNTAGGED: Self = Self(1);
+    /// A split world's messages, and any world's collectives. A tag's high word names the world.
+    pub const WORLD: Self = Self(2);
+    pub const COLLECTIVE: Self = Self(3);
     pub const MASK: Self = Self((1 << 24) - 1);
 }
 

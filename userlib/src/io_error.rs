@@ -5,12 +5,13 @@ use std::io::{self, ErrorKind};
 use tagwire_driver::Error as DeviceError;
 
 use crate::connection::{ConnectError, ListenError};
-use crate::{Error, Failure, OpenError};
+use crate::{Error, Failure, JoinError, OpenError};
 
 impl Error {
     fn kind(&self) -> ErrorKind {
         match self {
             Self::Peer { cause, .. } => cause.kind(),
+            Self::Rank { .. } => ErrorKind::ConnectionAborted,
             Self::Truncated { .. } | Self::PartialElement { .. } => ErrorKind::InvalidData,
             Self::Refused => ErrorKind::ConnectionRefused,
             Self::Withdrawn => ErrorKind::UnexpectedEof,
@@ -63,6 +64,17 @@ impl From<Failure> for io::Error {
 impl From<OpenError> for io::Error {
     fn from(error: OpenError) -> Self {
         Self::new(error.kind(), error)
+    }
+}
+
+impl From<JoinError> for io::Error {
+    fn from(error: JoinError) -> Self {
+        let kind = match &error {
+            JoinError::Launcher(_) => ErrorKind::Other,
+            JoinError::Open(error) => error.kind(),
+            JoinError::Ranks(error) => error.kind(),
+        };
+        Self::new(kind, error)
     }
 }
 

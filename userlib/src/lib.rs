@@ -17,7 +17,9 @@
 //! # Ok(()) }
 //! ```
 //!
-//! Start at [`Endpoint`]. Blocking calls borrow their bytes. Nonblocking ones own a [`Buffer`],
+//! For a parallel job, start at [`World`], and otherwise at [`Endpoint`].
+//!
+//! Blocking calls borrow their bytes. Nonblocking ones own a [`Buffer`],
 //! and give it back in a [`Completion`]; [`Op`] describes them with all their options. In a
 //! [scope](Endpoint::scope) they borrow slices instead. Each [`Request`] is a future, and the calls that
 //! end in `_values` take any [`Plain`] type.
@@ -67,6 +69,7 @@ mod shared;
 mod stats;
 mod values;
 mod wait;
+mod world;
 
 pub use active::{ActiveMessage, MAX_ACTIVE_PAYLOAD, MAX_ARGUMENTS, MAX_HANDLERS};
 pub use address_table::AddressTable;
@@ -78,7 +81,7 @@ pub use counter::{Counter, Counts};
 pub use discard::Discarding;
 pub use endpoint::Endpoint;
 pub use envelope::{Envelope, Match, Peer, Tag};
-pub use error::{Error, Failure, OpenError};
+pub use error::{Error, Failure, Fault, OpenError};
 #[doc(hidden)]
 pub use forms::parse_size;
 pub use messages::{Claimed, MAX_INJECT};
@@ -96,6 +99,7 @@ pub use tagwire_driver::{
     Address, Job, Key, OsError, ParseAddressError, ParseKeyError, Security, TooManyHosts,
 };
 pub use values::Plain;
+pub use world::{JoinError, World};
 
 #[cfg(doctest)]
 #[doc = include_str!(concat!("../", env!("CARGO_PKG_README")))]
@@ -105,3 +109,7 @@ struct Readme;
 #[cfg(doctest)]
 #[doc = include_str!("../tests/programming.md")]
 struct Programming;
+
+#[cfg(doctest)]
+#[doc = include_str!("../tests/jobs.md")]
+struct Jobs;

@@ -17,7 +17,11 @@ use crate::{
 pub const MAX_INJECT: usize = 16_000;
 
 fn probe(engine: &mut Engine, wanted: &Match) -> Result<Option<(Status, u32)>, Error> {
-    engine.parts.mq.probe(&mut engine.parts.transport, wanted.pattern(), wanted.source)
+    let Parts { transport, mq, .. } = &mut engine.parts;
+    match mq.probe(transport, wanted.pattern(), wanted.source)? {
+        None => mq.verdict(wanted.packet, wanted.source).map_or(Ok(None), Err),
+        found => Ok(found),
+    }
 }
 
 fn claim(engine: &mut Engine, wanted: &Match) -> Option<Result<(Status, Id), Error>> {

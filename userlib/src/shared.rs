@@ -33,8 +33,6 @@ pub struct Shared {
     /// `TAGWIRE_STATS` is on, and the counters have not been printed yet.
     pub owes_stats: AtomicBool,
     pub redirectors: Redirectors,
-    /// This endpoint's rank, and each rank's address, for `tagwire inspect`.
-    pub world: Mutex<Option<(usize, Arc<[Address]>)>>,
     epoch: usize,
 }
 
@@ -57,7 +55,6 @@ impl Shared {
             kick,
             deadline: Mutex::default(),
             is_stopping: AtomicBool::new(false),
-            world: Mutex::default(),
             epoch: fork::epoch(),
         }))
     }

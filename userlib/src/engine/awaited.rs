@@ -20,9 +20,11 @@ impl Parts {
         let unfinished = done.operations.iter().filter(|(_, it)| it.stage != Stage::Done);
         let connections = &self.connections;
         let paired = connections.pairs.iter().filter(|(_, pair)| pair.is_open);
+        let neighbours = self.job.iter().flat_map(|job| job.neighbours());
         let peers = (unfinished.map(|(_, operation)| operation.peer))
             .chain(paired.filter_map(|(_, pair)| Some(pair.remote?.0)))
-            .chain(connections.manager.peers());
+            .chain(connections.manager.peers())
+            .chain(neighbours.filter_map(|address| self.transport.peers.find(address)));
         let mut awaited = if has_sleepers { Awaited::Anyone } else { Awaited::Nobody };
         for peer in peers {
             if peer.life == Peer::ANY.life { awaited = Awaited::Anyone } else { list(peer.link) }

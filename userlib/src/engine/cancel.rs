@@ -227,6 +227,7 @@ impl Engine {
             let lost = Error::Peer { address: peer.address, cause: Cause::Lost };
             self.done().report_stray(subject(Kind::Receive, peer), lost);
         }
+        self.parts.job.iter_mut().for_each(|job| job.on_link_end(peer.address));
         self.done().events += 1;
     }
 

@@ -6,6 +6,7 @@ use tagwire_os::likely;
 
 use super::connection::access::is_wire_key;
 use super::connection::{Connections, Pairs};
+use super::job::Job;
 use super::mq::{Arrival, Body, Discards, Mq};
 use super::operation::Operation;
 use super::rma::{RemoteAccess, Rma};
@@ -23,6 +24,7 @@ pub struct Parts {
     pub mq: Mq,
     pub rma: Rma,
     pub connections: Connections,
+    pub job: Option<Box<Job>>,
     /// Picks the messages that may wait for a receive.
     pub filter: Option<Filter>,
     pub discards: Discards,
@@ -170,7 +172,7 @@ impl Parts {
     fn may_wait(&self, packet: Packet) -> bool {
         !self.transport.is_closing
             && self.discards.is_empty()
-            && packet.channel().0 <= Channel::UNTAGGED.0
+            && packet.channel().0 <= Channel::COLLECTIVE.0
             && self.filter.as_ref().is_none_or(|admits| admits(packet.tag()))
     }
 
@@ -228,6 +230,10 @@ impl Parts {
                 transport.note_refusal(peer, packet);
                 transport.done.report_stray(send, Error::Refused);
                 Some(())
+            }
+            header::ROSTER => {
+                transport.done.has_work = true;
+                self.job.as_mut().and_then(|job| job.on_packet(packet))
             }
             header::PARTING => transport.on_parting(peer, packet).map(|is_parting| {
                 if is_parting {

@@ -5,6 +5,7 @@
 //! | Part | Keeps |
 //! |---|---|
 //! | [`Engine`], `dispatch`, `cancel`, `awaited` | The port. They start operations, hand out arrivals, end what must end early, and say which peers to probe |
+//! | `job` | Who has left a job and who has died, and the worlds that fail for it |
 //! | `connection` | Queue pairs, and the connection manager |
 //! | `mq`, `rma` | Posted receives and unexpected messages; regions |
 //! | `transport` | Each peer's send queues, the bounce buffer, and rendezvous |
@@ -17,6 +18,7 @@ pub mod connection;
 pub mod dispatch;
 mod flow;
 mod groups;
+pub mod job;
 mod mq;
 pub mod operation;
 mod recycler;
@@ -186,7 +188,9 @@ impl Engine {
 
     fn note(&mut self, id: Id) {
         self.groups.note(id, &self.parts.transport.done.operations);
-        self.takes_fast_path = !self.parts.transport.is_closing && !self.groups.is_indexing();
+        let Parts { transport, mq, .. } = &self.parts;
+        self.takes_fast_path =
+            !transport.is_closing && !self.groups.is_indexing() && mq.broken.is_empty();
     }
 
     /// Cancels one operation of `group` that has this context, if any can be.
@@ -240,6 +244,9 @@ impl Engine {
             },
             (Kind::Receive, _) => mq.receive(transport, id),
             (Kind::MultiReceive, _) => mq.receive_many(transport, id),
+            (Kind::Send, _) if let Some(error) = mq.verdict(operation.packet, operation.peer) => {
+                transport.done.fail(id, error);
+            }
             _ => transport.enqueue(id),
         }
     }
@@ -307,7 +314,7 @@ impl Engine {
     pub fn work(&mut self) -> bool {
         let mut worked = false;
         loop {
-            let Parts { transport, connections, .. } = &mut self.parts;
+            let Parts { transport, connections, job, .. } = &mut self.parts;
             if let Some((link, cause)) = transport.ended.pop() {
                 self.drop_peer(link, cause);
             } else if let Some((id, error)) = transport.to_settle.pop() {
@@ -322,6 +329,8 @@ impl Engine {
                 self.parts.pairs().act(&mut self.port);
             } else if let Some(id) = connections.stirred.pop_front() {
                 self.parts.pairs().attend(&mut self.port, id);
+            } else if job.as_ref().is_some_and(|job| job.has_work()) {
+                self.serve_roster();
             } else {
                 transport.ease();
                 let moved = transport.flush(&mut self.port);

@@ -7,7 +7,6 @@ use std::ops::Range;
 use tagwire_driver::Port;
 use tagwire_driver::context::{Contexts, Link};
 
-use super::connection::message::NUMBERS;
 pub use super::flow::REQUEST_BUDGET;
 use super::mq::{Arrival, Body};
 use super::operation::{Operation, Stage, Target};
@@ -58,8 +57,9 @@ pub fn stream_name(channel: Channel) -> String {
     match channel {
         Channel::TAGGED => "tagged".into(),
         Channel::UNTAGGED => "untagged".into(),
-        Channel(number) if NUMBERS.contains(&number) => format!("queue pair {number}"),
-        Channel(number) => format!("stream {number}"),
+        Channel::WORLD => "split world".into(),
+        Channel::COLLECTIVE => "collective".into(),
+        Channel(number) => format!("queue pair {number}"),
     }
 }
 
@@ -71,7 +71,7 @@ impl Item {
     fn message(kind: &'static str, peer: Peer, packet: Packet) -> Self {
         let channel = packet.channel();
         // A queue pair's tags are not the program's, and hold the keys of datagrams.
-        let has_tag = channel != Channel::UNTAGGED && channel.0 < *NUMBERS.start();
+        let has_tag = matches!(channel, Channel::TAGGED | Channel::WORLD);
         Self { channel: Some(channel), tag: has_tag.then(|| packet.tag()), ..Self::of(kind, peer) }
     }
 

@@ -10,28 +10,20 @@ mod socket;
 mod survey;
 mod tally;
 
-use std::sync::{Arc, PoisonError};
 use std::time::Instant;
 
 pub(crate) use self::inspector::Inspector;
 pub use self::snapshot::*;
 pub use self::socket::{FORMAT, LONGEST_ANSWER, Unreadable, claimant, decode};
+use crate::Endpoint;
 use crate::engine::waiters::{Wait, Waiter};
 pub use crate::helper::HELPER;
 use crate::shared::Shared;
-use crate::{Address, Endpoint};
 
 /// Keeps a thread on the list of those that are blocked.
 pub(crate) struct Blocked<'a>(&'a Shared, usize);
 
 impl Endpoint {
-    /// Labels this endpoint with its `rank`, and its peers with their places in `addresses`.
-    #[cfg_attr(not(test), allow(dead_code))]
-    pub(crate) fn set_ranks(&self, rank: usize, addresses: impl Into<Arc<[Address]>>) {
-        let world = Some((rank, addresses.into()));
-        *self.shared.world.lock().unwrap_or_else(PoisonError::into_inner) = world;
-    }
-
     /// Shows this thread as blocked during `sleep`, which waits on a [`Notifier`](crate::Notifier).
     #[doc(hidden)]
     pub fn while_blocked<R>(&self, sleep: impl FnOnce() -> R) -> R {

@@ -4,7 +4,7 @@ mod discards;
 mod multi;
 mod unmatched;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use tagwire_driver::View;
 use tagwire_driver::context::Link;
@@ -17,7 +17,7 @@ use super::operation::{Operation, Stage, Target};
 use super::transport::Transport;
 use super::transport::peers::Assembly;
 use crate::arena::{Arena, Id};
-use crate::header::Packet;
+use crate::header::{Channel, Packet};
 use crate::matching::{Message, Pattern, Posted, Unexpected};
 use crate::{Error, Kind, Peer, Traffic};
 
@@ -35,6 +35,18 @@ pub struct Mq {
     pub unexpected_traffic: Traffic,
     /// The expected messages that came by [`offer`](Self::offer).
     pub offered: u64,
+    /// The worlds that have lost a rank, and the error that they give.
+    pub broken: BTreeMap<u32, Error>,
+}
+
+/// The world that a send or receive cannot complete without all of.
+pub fn world_of(packet: Packet, peer: Peer) -> Option<u32> {
+    match packet.channel() {
+        Channel::COLLECTIVE => Some(packet.tag().high),
+        Channel::WORLD if peer == Peer::ANY => Some(packet.tag().high),
+        Channel::TAGGED | Channel::UNTAGGED if peer == Peer::ANY => Some(0),
+        _ => None,
+    }
 }
 
 #[inline(always)]
@@ -107,17 +119,28 @@ impl Mq {
             }
             let arrival = self.take_unexpected(transport, place);
             self.deliver(transport, id, arrival);
-        } else if Self::may_post(transport, id) {
+        } else if self.may_post(transport, id) {
             self.posted.push(id.index(), patterns(&transport.done.operations));
+        }
+    }
+
+    /// Why a send or receive might wait for ever, if its world has lost a rank.
+    #[inline]
+    pub fn verdict(&self, packet: Packet, peer: Peer) -> Option<Error> {
+        if self.broken.is_empty() {
+            None
+        } else {
+            self.broken.get(&world_of(packet, peer)?).copied()
         }
     }
 
     /// Marks a receive as posted, or fails it if no message could ever come.
     #[inline]
-    fn may_post(transport: &mut Transport, id: Id) -> bool {
+    fn may_post(&self, transport: &mut Transport, id: Id) -> bool {
         let receive = &mut transport.done.operations[id];
         let current = match receive.peer {
             _ if transport.is_closing => Err(Error::Closed),
+            peer if let Some(error) = self.verdict(receive.packet, peer) => Err(error),
             // A queue pair knows for itself when its receives have to fail.
             any if any == Peer::ANY || receive.target == Target::Pair => Ok(any),
             peer => transport.peers.current(peer),

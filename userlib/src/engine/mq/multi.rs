@@ -14,7 +14,7 @@ impl Mq {
             if let Some(place) = self.unexpected.find(transport.done.operations[id].pattern()) {
                 let arrival = self.take_unexpected(transport, place);
                 self.deliver(transport, id, arrival);
-            } else if Self::may_post(transport, id) {
+            } else if self.may_post(transport, id) {
                 self.posted.push_staying(id.index(), patterns(&transport.done.operations));
             }
         }

@@ -56,7 +56,12 @@ impl Transport {
 
     /// Starts connecting. What is sent meanwhile waits in the backlog.
     pub fn connect(&mut self, port: &mut Port, address: Address) -> Result<Peer, Error> {
-        if self.is_closing {
+        if self.is_closing { Err(Error::Closed) } else { self.link_to(port, address) }
+    }
+
+    /// The same, even while the endpoint is closing.
+    pub fn link_to(&mut self, port: &mut Port, address: Address) -> Result<Peer, Error> {
+        if self.is_closed {
             return Err(Error::Closed);
         }
         if let Some(peer) = self.peers.find(address) {
