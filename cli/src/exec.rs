@@ -145,8 +145,8 @@ enum Error {
 #[derive(Debug, thiserror::Error)]
 #[error("cannot run {program}: {cause}")]
 pub struct NotStarted {
-    program: PathBuf,
-    cause: io::Error,
+    pub program: PathBuf,
+    pub cause: io::Error,
 }
 
 impl NotStarted {

@@ -9,6 +9,7 @@ mod inspect;
 mod key;
 mod nics;
 mod perf;
+mod run;
 mod serve;
 mod table;
 mod values;
@@ -38,6 +39,8 @@ struct Arguments {
 enum Command {
     /// Measure latency, message rate and bandwidth between two processes
     Perf(perf::Arguments),
+    /// Start the ranks of a job on this host
+    Run(run::Arguments),
     /// Run a PSM, libfabric, MPI or RDMA program on Tagwire's C libraries
     Exec(exec::Arguments),
     /// List this user's endpoints, or show what a live process's are waiting for
@@ -59,6 +62,10 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Arguments::parse().command {
         Command::Perf(arguments) => perf::run(arguments),
+        Command::Run(arguments) => match run::run(arguments) {
+            Ok(status) => return status,
+            Err(error) => Err(error),
+        },
         Command::Exec(arguments) => exec::run(arguments),
         Command::Inspect(arguments) => inspect::run(arguments),
         Command::Key(arguments) => key::run(arguments),

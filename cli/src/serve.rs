@@ -7,6 +7,7 @@ use std::os::unix::net::{SocketAddr, UnixDatagram};
 
 use tagwire_driver::DeviceSpec;
 use tagwire_driver::net::carrier::service::{Guests, Service};
+use tagwire_os::signal::{Signal, Signals};
 
 use crate::accounts::{group_id, user_id};
 use crate::{Outcome, print};
@@ -37,7 +38,7 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> Outcome {
     let guests = Guests { users: arguments.user, groups: arguments.group };
-    let stop = tagwire_os::signal::termination()?;
+    let stop = Signals::catch(&[Signal::INT, Signal::TERM, Signal::HUP])?;
     let service = Service::open(arguments.device, guests, !arguments.no_auto)?;
     print(format_args!("serving {} ({})", service.device(), service.driver()))?;
     tell_systemd()?;

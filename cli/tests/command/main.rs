@@ -5,8 +5,10 @@ mod frames;
 mod inspect;
 mod key;
 mod perf;
+mod run;
 mod serve;
 mod usage;
+mod world;
 
 use std::process::{Command, Output};
 
