@@ -50,6 +50,13 @@ class Case:
         }[self.unit]
 
 
+def describe_size(size: int) -> str:
+    for unit, name in ((MIB, "MiB"), (KIB, "KiB")):
+        if size >= unit and size % (unit // 2) <= 1:
+            return f"{(size - size % 2) / unit:g} {name}" + " + 1" * (size % 2)
+    return f"{size} B"
+
+
 # By contestant and case, the figure of each round.
 Figures = dict[str, dict[Case, list[float]]]
 
@@ -73,7 +80,13 @@ TAGGED = {
     "irregular-64k": Case("irregular", 64 * KIB, NS, "Irregular bursts, up to 64 KiB"),
     "neighbours": Case("neighbours", 8, NS, "Latency, to any one of 26 busy neighbours"),
 }
-CASES = TAGGED | {
+COLLECTIVES = {"collective-barrier": Case("barrier", 8, US, "Barrier")} | {
+    f"collective-{loop}-{size}": Case(loop, size, US, f"{loop.capitalize()}, {describe_size(size)}")
+    for loop in "broadcast gather scatter all-gather reduce all-reduce all-to-all".split()
+    for size in (8, 512, 8 * KIB, 128 * KIB, 4 * MIB)
+}
+CASES = TAGGED | COLLECTIVES
+CASES |= {
     "active-latency": Case("active-bounce", 8, NS, "Active message's latency, 8 B"),
     "active-rate": Case("active-stream", 8, RATE, "Active messages' rate, 8 B"),
     "remote-write": Case("write", MIB, GBS, "Remote write, 1 MiB"),
@@ -143,6 +156,12 @@ DUELS = (
         "tw-mpi",
         ("mpi-vader",),
         dict.fromkeys(TAGGED) | {"latency-8": 0.95, "rate": 1},
+    ),
+    Duel(
+        "Collectives at two ranks, beside Open MPI's own on vader",
+        "tw-world",
+        ("mpi-collectives",),
+        dict.fromkeys(COLLECTIVES, 0.8),
     ),
     Duel(
         "Through the kernel's loopback, encrypted, beside plain TCP",
@@ -222,13 +241,6 @@ def sweep(name: str, contestant: str, sizes: range) -> list[Case]:
     # A stream of empty messages has no bandwidth.
     least = 0 if unit.is_time else 1
     return [Case(loop, size, unit) for size in sorted(chosen) if size in sizes and size >= least]
-
-
-def describe_size(size: int) -> str:
-    for unit, name in ((MIB, "MiB"), (KIB, "KiB")):
-        if size >= unit and size % (unit // 2) <= 1:
-            return f"{(size - size % 2) / unit:g} {name}" + " + 1" * (size % 2)
-    return f"{size} B"
 
 
 PATTERN_SIZES = (8, 25, 48, 64, 128, 512, 2 * KIB, 8 * KIB, 32 * KIB, 256 * KIB, MIB, 4 * MIB)

@@ -22,6 +22,7 @@ ADAPTERS = {
     "psm2-peek": ["-DPEEK", *PSM2],
     "ofi": ["ofi.c", "twins.c", "-lfabric"],
     "mpi": ["mpi.c", "mpi_window.c"],
+    "mpi-collectives": ["mpi.c", "mpi_collectives.c"],
 }
 # By loop: the kind of `tagwire perf`, and its figure.
 PERF = {
@@ -34,6 +35,7 @@ PERF = {
 }
 PERFTEST = {"active-bounce": "ucp_am_lat", "fetch-add": "ucp_fadd"}
 MPIRUN = ["mpirun.openmpi", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
+VADER = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,vader"}
 TIME_LIMIT = ("timeout", "-k", "5", "120")
 # Some peers listen on every interface, so all run where there is only loopback.
 ALONE = ("unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-")
@@ -77,9 +79,9 @@ CONTESTANTS = {
         "ofi",
         {"FI_PROVIDER": "shm", "FI_SHM_RX_SIZE": "8192", "FI_SHM_TX_SIZE": "8192"},
     ),
-    "mpi-vader": Contestant(
-        "Open MPI vader", "mpi", {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,vader"}
-    ),
+    "mpi-vader": Contestant("Open MPI vader", "mpi", VADER),
+    "mpi-collectives": Contestant("Open MPI vader", "mpi-collectives", VADER),
+    "tw-world": Contestant("Tagwire", "world"),
     "tw-psm2": Contestant("Tagwire", "psm2", {}, "--psm"),
     "tw-ofi": Contestant("libfabric on Tagwire", "ofi", {}, "--ofi"),
     "tw-mpi": Contestant("Open MPI on Tagwire", "mpi", {"OMPI_MCA_btl": "self"}, "--ofi"),
@@ -129,12 +131,17 @@ def install_tagwire() -> Path:
     return prefix
 
 
+@cache
 def build_loops(adapter: str) -> Path:
+    if adapter == "world":
+        packages = ("-p", "tagwire-cli", "-p", "tagwire-benches")
+        output_of(["cargo", "build", "--release", "--locked", *packages, "--example=collectives"])
+        return TARGET / "release/examples/collectives"
     program = TARGET / "comparison" / adapter
     edited = max(source.stat().st_mtime for source in LOOPS.iterdir())
     if not program.exists() or program.stat().st_mtime < edited:
         program.parent.mkdir(parents=True, exist_ok=True)
-        compiler = "mpicc.openmpi" if adapter == "mpi" else "cc"
+        compiler = "mpicc.openmpi" if adapter.startswith("mpi") else "cc"
         flags = ["-O2", "-flto", "-fno-strict-aliasing", "-Wall", "-Wextra", "-o", str(program)]
         output_of([compiler, *flags, "main.c", "loops.c", "irregular.c", *ADAPTERS[adapter]])
     return program
@@ -180,10 +187,12 @@ class Arena:
         command = [str(program), str(pace.batches), str(pace.milliseconds), *loops]
         if contestant.interface:
             command = [str(self.tagwire), "exec", contestant.interface, "--", *command]
-        if contestant.program == "mpi":
+        if contestant.program.startswith("mpi"):
             command = [*MPIRUN, "-np", "2", *command]
+        if contestant.program == "world":
+            command = [str(self.tagwire), "run", "-n", "2", "--no-pin", "--", *command]
         version, *lines = self.launch(contestant, command).splitlines()
-        if not contestant.interface:
+        if not contestant.interface and contestant.program != "world":
             self.versions.add(version)
         seconds = dict(line.split() for line in lines)
         return {trial: float(seconds[loop]) for loop, trial in loops.items()}
