@@ -14,9 +14,14 @@ pub fn run(plan: &Plan, side: &mut Side) -> Result<Duration, Error> {
     if side.leads { initiate(plan, side) } else { serve(plan, side) }
 }
 
-fn verify(counters: &[u8], count: u64) -> Result<(), Error> {
-    match counters.as_chunks().0.iter().position(|&counter| u64::from_le_bytes(counter) != count) {
-        Some(index) => Err(Error::Corrupt { len: counters.len(), offset: 8 * index }),
+fn numbers(bytes: &[u8]) -> impl ExactSizeIterator<Item = u64> {
+    bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes)
+}
+
+fn verify(mut counters: impl ExactSizeIterator<Item = u64>, count: u64) -> Result<(), Error> {
+    let len = 8 * counters.len();
+    match counters.position(|counter| counter != count) {
+        Some(index) => Err(Error::Corrupt { len, offset: 8 * index }),
         None => Ok(()),
     }
 }
@@ -28,17 +33,33 @@ fn serve(plan: &Plan, side: &mut Side) -> Result<Duration, Error> {
     side.endpoint.send(side.peer, NOTICE, &region.key().to_le_bytes())?;
     side.endpoint.recv(Match::tag(NOTICE).from_peer(side.peer), &mut [])?;
     side.buffers.push(region.deregister());
-    verify(&side.buffers[0], plan.rounds * plan.window() as u64).map(|()| Duration::ZERO)
+    verify(numbers(&side.buffers[0]), plan.rounds * plan.window() as u64).map(|()| Duration::ZERO)
 }
 
 fn initiate(plan: &Plan, side: &mut Side) -> Result<Duration, Error> {
-    side.prepare(plan.window(), plan.size, false)?;
     let mut key = [0; 8];
     side.endpoint.recv(Match::tag(NOTICE).from_peer(side.peer), &mut key)?;
     let counters = Remote::new(side.peer, u64::from_le_bytes(key));
+    let run = if plan.window() == 1 { one_at_a_time } else { stream };
+    let time = run(plan, side, counters)?;
+    side.endpoint.send(side.peer, NOTICE, &[])?;
+    Ok(time)
+}
+
+fn one_at_a_time(plan: &Plan, side: &mut Side, counters: Remote) -> Result<Duration, Error> {
+    let (ones, mut results) = (vec![1u64; plan.size / 8], vec![0; plan.size / 8]);
+    let start = Instant::now();
+    for count in 0..plan.rounds {
+        side.endpoint.fetch_atomic(counters, AtomicOp::Add, &ones, &mut results)?;
+        verify(results.iter().copied(), count)?;
+    }
+    Ok(start.elapsed())
+}
+
+fn stream(plan: &Plan, side: &mut Side, counters: Remote) -> Result<Duration, Error> {
+    side.prepare(plan.window(), plan.size, false)?;
     let (add, ones) =
         (Atomic::new(AtomicOp::Add, Datatype::U64), 1u64.to_le_bytes().repeat(plan.size / 8));
-
     let (mut requests, mut count, start) = (Vec::new(), 0, Instant::now());
     for _ in 0..plan.rounds {
         for results in side.buffers.drain(..) {
@@ -46,12 +67,10 @@ fn initiate(plan: &Plan, side: &mut Side) -> Result<Duration, Error> {
         }
         for request in requests.drain(..) {
             let results = request.wait()?.buffer;
-            verify(&results, count)?;
+            verify(numbers(&results), count)?;
             side.buffers.push(results);
             count += 1;
         }
     }
-    let time = start.elapsed();
-    side.endpoint.send(side.peer, NOTICE, &[])?;
-    Ok(time)
+    Ok(start.elapsed())
 }

@@ -147,6 +147,13 @@ impl Port {
         route!(self, link, |device| device.was_left_unread(link), false)
     }
 
+    /// Whether a call has left something for the next poll that raises no interrupt, such as a link
+    /// that was up as soon as it was asked for.
+    #[doc(hidden)]
+    pub fn needs_a_poll(&self) -> bool {
+        self.fabric.has_changes()
+    }
+
     /// Why `link` has not come up in time.
     #[doc(hidden)]
     pub fn silence(&self, link: Link) -> Cause {

@@ -1,5 +1,7 @@
 //! What an atomic does to each element.
 
+use std::cmp::Ordering;
+
 use tagwire_os::{Region, View};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -41,10 +43,21 @@ pub enum AtomicOp {
     CompareSwap,
     /// The operand's bits where a mask has ones. The masks follow all the new values. For integers.
     MaskedSwap,
+    /// The operand, if the value to compare differs from the element. This and the next four compare
+    /// numbers, and those values follow all the new ones.
+    SwapIfNotEqual,
+    /// The operand, if the value to compare is less than the element.
+    SwapIfLess,
+    /// The operand, if the value to compare is at most the element.
+    SwapIfLessOrEqual,
+    /// The operand, if the value to compare is greater than the element.
+    SwapIfGreater,
+    /// The operand, if the value to compare is at least the element.
+    SwapIfGreaterOrEqual,
 }
 
 impl AtomicOp {
-    const ALL: [Self; 14] = {
+    const ALL: [Self; 19] = {
         use AtomicOp::*;
         [
             Read,
@@ -61,14 +74,20 @@ impl AtomicOp {
             LogicalXor,
             CompareSwap,
             MaskedSwap,
+            SwapIfNotEqual,
+            SwapIfLess,
+            SwapIfLessOrEqual,
+            SwapIfGreater,
+            SwapIfGreaterOrEqual,
         ]
     };
 
     /// The operands for each element.
+    #[inline]
     pub(crate) fn operands(self) -> usize {
         match self {
             Self::Read => 0,
-            Self::CompareSwap | Self::MaskedSwap => 2,
+            _ if self as u8 >= Self::CompareSwap as u8 => 2,
             _ => 1,
         }
     }
@@ -128,6 +147,16 @@ macro_rules! datatypes {
                     })*
                 }
             }
+
+            fn compare(self, a: u64, b: u64) -> Option<Ordering> {
+                match self {
+                    $(Self::$name => {
+                        let [a, b] =
+                            [a, b].map(|bits| $number::from_ne_bytes((bits as $bits).to_ne_bytes()));
+                        a.partial_cmp(&b)
+                    })*
+                }
+            }
         }
     };
 }
@@ -144,6 +173,15 @@ datatypes!(
     F32(f32, u32, std::ops::Add::add, std::ops::Mul::mul),
     F64(f64, u64, std::ops::Add::add, std::ops::Mul::mul)
 );
+
+impl Datatype {
+    /// Whether a length or an address is a multiple of the size. A division would take longer than
+    /// the atomic.
+    #[inline]
+    pub(crate) fn divides(self, bytes: usize) -> bool {
+        bytes & (self.size() - 1) == 0
+    }
+}
 
 /// An operation on elements of one type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -164,13 +202,16 @@ impl Atomic {
     pub fn is_supported(self) -> bool {
         use AtomicOp::*;
         !matches!(self.datatype, Datatype::F32 | Datatype::F64)
-            || matches!(self.op, Read | Swap | Add | Multiply | Min | Max | CompareSwap)
+            || !matches!(self.op, And | Or | Xor | LogicalAnd | LogicalOr | LogicalXor | MaskedSwap)
     }
 
     /// The new element, unless it stays as it is.
     #[inline]
     fn combine(self, old: u64, operand: u64, second: u64) -> Option<u64> {
         use AtomicOp::*;
+        let swap_if = |holds: fn(Ordering) -> bool| {
+            self.datatype.compare(second, old).is_some_and(holds).then_some(operand)
+        };
         Some(match self.op {
             Read => return None,
             CompareSwap if old != second => return None,
@@ -183,6 +224,12 @@ impl Atomic {
             LogicalOr => (old != 0 || operand != 0).into(),
             LogicalXor => ((old != 0) != (operand != 0)).into(),
             MaskedSwap => old & !second | operand & second,
+            // A NaN differs from everything.
+            SwapIfNotEqual => swap_if(Ordering::is_eq).is_none().then_some(operand)?,
+            SwapIfLess => swap_if(Ordering::is_lt)?,
+            SwapIfLessOrEqual => swap_if(Ordering::is_le)?,
+            SwapIfGreater => swap_if(Ordering::is_gt)?,
+            SwapIfGreaterOrEqual => swap_if(Ordering::is_ge)?,
         })
     }
 }
@@ -199,7 +246,11 @@ impl Vector {
     /// From the bytes of the operands, and of the results if there are any.
     #[inline]
     pub fn new(atomic: Atomic, operands: usize, results: Option<usize>) -> Result<Self, Error> {
-        let len = operands.checked_div(atomic.op.operands()).or(results).unwrap_or(0);
+        let len = match atomic.op.operands() {
+            0 => results.unwrap_or(0),
+            1 => operands,
+            _ => operands / 2,
+        };
         Error::check("an atomic's length", len, MAX_ATOMIC)?;
         let vector = Self { atomic, len, fetches: results.is_some() };
         Err(Error::Invalid(match () {
@@ -207,7 +258,7 @@ impl Vector {
             _ if atomic.op == AtomicOp::Read && (operands > 0 || results.is_none()) => {
                 "an atomic read has results, and no operands"
             }
-            _ if !len.is_multiple_of(atomic.datatype.size()) || operands != vector.operands() => {
+            _ if !atomic.datatype.divides(len) || operands != vector.operands() => {
                 "an atomic's operands are not a whole number of elements, or of pairs of them"
             }
             _ if results.is_some_and(|results| results != len) => {
@@ -234,7 +285,7 @@ impl Vector {
         op as u64 | (datatype as u64) << 8 | u64::from(self.fetches) << 16 | (self.len as u64) << 32
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn from_word(word: u64) -> Option<Self> {
         let op = *AtomicOp::ALL.get(usize::from(word as u8))?;
         let datatype = *Datatype::ALL.get(usize::from((word >> 8) as u8))?;
@@ -254,17 +305,33 @@ impl Vector {
     #[inline]
     pub fn apply(self, elements: Region<'_>, operands: View<'_>, results: &mut Vec<u8>) {
         let size = self.atomic.datatype.size();
+        match size {
+            1 => self.apply_to::<1>(elements, operands, results),
+            2 => self.apply_to::<2>(elements, operands, results),
+            4 => self.apply_to::<4>(elements, operands, results),
+            _ => self.apply_to::<8>(elements, operands, results),
+        }
+    }
+
+    /// With the size known, no copy is a call.
+    #[inline]
+    fn apply_to<const SIZE: usize>(
+        self,
+        elements: Region<'_>,
+        operands: View<'_>,
+        results: &mut Vec<u8>,
+    ) {
         let operand = |at: usize| {
             let mut bytes = [0; 8];
-            operands.get(at, size).map(|operand| operand.copy_to(&mut bytes));
+            operands.get(at, SIZE).map(|operand| operand.copy_to(&mut bytes[..SIZE]));
             u64::from_le_bytes(bytes)
         };
-        for at in (0..self.len).step_by(size) {
+        for at in (0..self.len).step_by(SIZE) {
             let (first, second) = (operand(at), operand(self.len + at));
             let old =
-                elements.slice(at, size).update(|old| self.atomic.combine(old, first, second));
+                elements.slice(at, SIZE).update(|old| self.atomic.combine(old, first, second));
             if self.fetches {
-                results.extend_from_slice(&old.to_le_bytes()[..size]);
+                results.extend_from_slice(&old.to_le_bytes()[..SIZE]);
             }
         }
     }
@@ -285,6 +352,6 @@ mod tests {
                 assert_eq!(Vector::from_word(too_long.to_word()), None);
             }
         }
-        assert_eq!([14, 10 << 8].map(|word| Vector::from_word(word | 1 << 16)), [None; 2]);
+        assert_eq!([19, 10 << 8].map(|word| Vector::from_word(word | 1 << 16)), [None; 2]);
     }
 }

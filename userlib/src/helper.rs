@@ -15,6 +15,7 @@ use tagwire_driver::context::Contexts;
 use tagwire_os::{Attempt, OsError, PrivateFd, thread, wait_readable};
 
 use crate::Config;
+use crate::attention::Attention;
 use crate::engine::Engine;
 use crate::inspect::Inspector;
 use crate::shared::Shared;
@@ -49,6 +50,7 @@ impl Helper {
 
 fn mind(shared: &Shared, devices: &PrivateFd, mut inspector: Inspector) {
     let mut timeout = Some(Duration::from_millis(1));
+    let mut attention = Attention::default();
     loop {
         let time_to_wake = shared.time_to_wake();
         if time_to_wake == Some(Duration::ZERO) {
@@ -71,26 +73,37 @@ fn mind(shared: &Shared, devices: &PrivateFd, mut inspector: Inspector) {
         let is_deaf = !shared.has_polled.swap(false, Relaxed);
         if is_deaf || is_due || was_kicked || timeout == Some(Duration::ZERO) {
             let (rest, is_spent) =
-                shared.with_as_helper(|engine| take_turn(engine, is_due, is_away));
+                shared.with_as_helper(|engine| take_turn(engine, &mut attention, is_due, is_away));
             timeout = rest.or(is_spent.then_some(Duration::ZERO));
+        } else {
+            timeout = attention.rest().or(timeout);
         }
         inspector.step(shared, is_asked, !is_deaf);
     }
 }
 
 /// Returns how long the helper may rest, if not until the next interrupt.
-fn take_turn(engine: &mut Engine, is_due: bool, is_away: bool) -> Option<Duration> {
+fn take_turn(
+    engine: &mut Engine,
+    attention: &mut Attention,
+    is_due: bool,
+    is_away: bool,
+) -> Option<Duration> {
     let had_sleepers = engine.has_sleepers();
+    attention.begin(engine.parts.rma.served, engine.port.patience());
     if is_due {
         engine.port.service();
         engine.with_pairs(|pairs, _| pairs.expire());
     }
     let is_busy = (0..POLLS_PER_TURN).all(|_| engine.progress());
+    let is_relied_on = attention.note(engine.parts.rma.served);
     // A sleeper that is being woken will poll for itself.
-    let is_needed = engine.has_sleepers() || is_away && !had_sleepers;
+    let is_needed = engine.has_sleepers() || (is_away || is_relied_on) && !had_sleepers;
     if !is_needed {
         engine.disarm();
-        return Some(engine.port.patience());
+        return attention.rest().or(Some(engine.port.patience()));
     }
-    (is_busy || !engine.arm()).then_some(Duration::ZERO)
+    let is_quiet = !is_busy && engine.arm();
+    attention.note(engine.parts.rma.served);
+    (!is_quiet).then_some(Duration::ZERO)
 }

@@ -35,6 +35,7 @@ mod address_table;
 mod arena;
 mod arithmetic;
 mod atomic;
+mod attention;
 mod blocking;
 mod buffer;
 mod closing;

@@ -353,6 +353,14 @@ impl<'a> Op<'a> {
                 let (id, is_posted) = engine.try_post(operation);
                 return if is_posted { id } else { start_receive(entered, endpoint, id) };
             }
+            if operation.is_access()
+                && (operation.kind == Kind::Write || operation.buffer.is_writable())
+                && engine.has_room()
+            {
+                let id = engine.start_access(operation);
+                endpoint.shared.leave(entered);
+                return id;
+            }
             if engine.try_send(&operation) {
                 let id = engine.record(operation);
                 endpoint.shared.leave(entered);

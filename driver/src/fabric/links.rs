@@ -70,6 +70,11 @@ impl<B: Bus> FabricNic<B> {
         self.links.get(link.0 as usize).is_some_and(|it| it.phase == Phase::Down && it.has_unread())
     }
 
+    /// Whether a call has changed a link, which the next poll will find and no interrupt tells of.
+    pub(crate) fn has_changes(&self) -> bool {
+        self.changes || !self.hardware.broken.is_empty()
+    }
+
     pub(super) fn remove(&mut self, link: Link) {
         self.shut(link, &mut |_, _, _| ());
         if let Some(state) = self.links.get_mut(link.0 as usize) {

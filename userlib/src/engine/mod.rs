@@ -155,6 +155,19 @@ impl Engine {
         self.work_if_any();
     }
 
+    /// Starts a read, a write or an atomic with no options, once there [is room](Self::has_room).
+    #[inline(always)]
+    pub fn start_access(&mut self, mut access: ManuallyDrop<Operation>) -> Id {
+        access.note_if_plain();
+        let (id, _) = self.done().operations.insert_into_room(access);
+        if !self.takes_fast_path {
+            self.note(id);
+        }
+        self.parts.transport.start_access(&mut self.port, id);
+        self.work_if_any();
+        id
+    }
+
     /// Starts any operation.
     pub fn start(&mut self, mut operation: Operation) -> Id {
         if operation.options.is_none() && self.try_send(&operation) {
@@ -246,6 +259,9 @@ impl Engine {
             (Kind::MultiReceive, _) => mq.receive_many(transport, id),
             (Kind::Send, _) if let Some(error) = mq.verdict(operation.packet, operation.peer) => {
                 transport.done.fail(id, error);
+            }
+            (Kind::Read | Kind::Write | Kind::Atomic, _) => {
+                transport.start_access(&mut self.port, id)
             }
             _ => transport.enqueue(id),
         }
@@ -383,7 +399,8 @@ impl Engine {
     pub fn alarms(&mut self) -> Alarms {
         // While the helper sleeps, nobody else would do what the last call left queued.
         self.work_if_any();
-        let helper = self.notice_events();
+        let helper = self.notice_events()
+            || self.port.needs_a_poll() && std::mem::take(&mut self.done().sleepers.is_armed);
         Alarms { wakers: self.done().sleepers.take_due(), helper }
     }
 

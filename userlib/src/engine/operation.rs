@@ -67,7 +67,7 @@ pub struct Options {
     /// The stand-in has the whole of a message that is too long for them.
     pub has_whole: bool,
     pub allocator: Option<Allocator>,
-    /// An active message's, or an atomic's operands.
+    /// An active message's, or an atomic's [operands](Operation::operands).
     pub arguments: Vec<u64>,
     /// A write's, for its report at the target.
     pub label: u32,
@@ -196,12 +196,24 @@ impl Operation {
         self.options.insert(options)
     }
 
-    /// Gives an atomic its description, and a copy of its operands.
+    /// Gives an atomic its description, and a copy of its operands. One word of them takes no
+    /// options: it lies where the packet will have the operation's id.
     #[inline]
     pub fn set_atomic(&mut self, vector: Vector, operands: &[u8]) {
         self.packet = self.packet.with_value(vector.to_word());
         let word = |bytes: &[u8]| bytes.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte));
-        self.options().arguments = operands.chunks(8).map(word).collect();
+        match <[u8; 8]>::try_from(operands) {
+            Ok(bytes) => self.packet.0[3] = u64::from_le_bytes(bytes),
+            Err(_) if operands.len() < 8 => self.packet.0[3] = word(operands),
+            Err(_) => self.options().arguments = operands.chunks(8).map(word).collect(),
+        }
+    }
+
+    /// An atomic's operands, in at least one word.
+    #[inline]
+    pub fn operands(&self) -> &[u64] {
+        let many = self.options.as_ref().filter(|it| !it.arguments.is_empty());
+        many.map_or(&self.packet.0[3..], |it| &it.arguments)
     }
 
     #[inline]
@@ -238,6 +250,12 @@ impl Operation {
     #[inline]
     pub fn pattern(&self) -> Pattern {
         Pattern::new(self.packet.0, self.peer.address.id())
+    }
+
+    /// Whether it is a read, a write or an atomic of a peer's memory.
+    #[inline(always)]
+    pub fn is_access(&self) -> bool {
+        matches!(self.kind, Kind::Read | Kind::Write | Kind::Atomic)
     }
 
     /// Whether bytes go into its buffer.

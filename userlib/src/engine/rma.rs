@@ -2,6 +2,7 @@
 //! take the rendezvous path. Each is checked before it touches anything.
 
 use std::collections::HashMap;
+use std::hash::{BuildHasherDefault, Hasher};
 use std::sync::atomic::{Ordering::Release, fence};
 
 use tagwire_driver::context::Ticket;
@@ -80,9 +81,32 @@ impl<'a> RemoteAccess<'a> {
     }
 }
 
+/// Only this process puts keys in the table, so no peer can make them collide.
+#[derive(Default)]
+pub struct KeyHasher(u64);
+
+impl Hasher for KeyHasher {
+    fn write(&mut self, bytes: &[u8]) {
+        bytes.iter().for_each(|&byte| self.write_u64(byte.into()));
+    }
+
+    #[inline]
+    fn write_u64(&mut self, key: u64) {
+        let product = u128::from(self.0 ^ key) * 0x9e37_79b9_7f4a_7c15;
+        self.0 = product as u64 ^ (product >> 64) as u64;
+    }
+
+    #[inline]
+    fn finish(&self) -> u64 {
+        self.0
+    }
+}
+
 #[derive(Default)]
 pub struct Rma {
-    pub regions: HashMap<u64, RegionState>,
+    pub regions: HashMap<u64, RegionState, BuildHasherDefault<KeyHasher>>,
+    /// How many accesses have come.
+    pub served: u64,
 }
 
 impl Rma {
@@ -94,6 +118,7 @@ impl Rma {
         access: RemoteAccess<'_>,
         is_connected: bool,
     ) -> Result<(), Error> {
+        self.served += 1;
         let packet = access.packet;
         let reply = Packet::new(header::READ_REPLY, 0, 0).with_operation(packet.operation());
         if let Some(vector) = access.vector {
@@ -138,8 +163,7 @@ impl Rma {
     ) -> Result<Vec<u8>, Error> {
         let (region, offset) = self.locate(access, is_connected)?;
         let elements = region.buffer.view().get(offset, vector.len).ok_or(Error::OutOfRange)?;
-        if vector.len > 0 && !elements.as_ptr().addr().is_multiple_of(vector.atomic.datatype.size())
-        {
+        if vector.len > 0 && !vector.atomic.datatype.divides(elements.as_ptr().addr()) {
             return Err(Error::Misaligned);
         }
         let mut results = transport.recycler.take(if vector.fetches { vector.len } else { 0 });
@@ -158,6 +182,7 @@ impl Rma {
     }
 
     /// The region that allows an access, and the offset in it.
+    #[inline(always)]
     fn locate(
         &mut self,
         access: &RemoteAccess<'_>,

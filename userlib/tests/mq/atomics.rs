@@ -55,6 +55,14 @@ fn each_operation_gives_the_right_elements() {
         check::<i32>(at, LogicalXor, [&[2, 2, 0], &[4, 0, 0], &[0, 1, 0]]);
         check::<i16>(at, CompareSwap, [&[-1, 2], &[7, 8, -1, 3], &[7, 2]]);
         check::<u8>(at, MaskedSwap, [&[0xf0], &[0x0f, 0x3c], &[0xcc]]);
+        let (before, operands) = (&[0, 0, 0], &[7, 7, 7, -1, 0, 1]);
+        check::<i8>(at, SwapIfNotEqual, [before, operands, &[7, 0, 7]]);
+        check::<i8>(at, SwapIfLess, [before, operands, &[7, 0, 0]]);
+        check::<i8>(at, SwapIfLessOrEqual, [before, operands, &[7, 7, 0]]);
+        check::<i8>(at, SwapIfGreater, [before, operands, &[0, 0, 7]]);
+        check::<i8>(at, SwapIfGreaterOrEqual, [before, operands, &[0, 7, 7]]);
+        check::<f64>(at, SwapIfNotEqual, [&[0.0, 1.0], &[7.0, 7.0, -0.0, f64::NAN], &[0.0, 7.0]]);
+        check::<f32>(at, SwapIfLess, [&[-1.0, 1.0], &[7.0, 7.0, -2.0, f32::NAN], &[7.0, 1.0]]);
         check::<f32>(at, Add, [&[1.5, -2.0], &[0.25, 2.0], &[1.75, 0.0]]);
         check::<f64>(at, Multiply, [&[1.5], &[-2.0], &[-3.0]]);
         check::<f64>(at, Min, [&[-1.0, 2.0, 3.0], &[-2.0, 4.0, f64::NAN], &[-2.0, 2.0, 3.0]]);

@@ -5,7 +5,7 @@ use std::thread;
 use tagwire::{Access, Error, Kind, Op, Region, RegionOptions, Remote};
 
 use crate::bed::{PATHS, Pair, on_each_device};
-use crate::common::{LONG, MOMENT, buffer, pattern};
+use crate::common::{LONG, MOMENT, buffer, eventually, pattern};
 
 const SIZE: usize = 160_000;
 
@@ -13,6 +13,20 @@ fn contents(region: &Region) -> Vec<u8> {
     let mut bytes = vec![0; region.len()];
     region.read(0, &mut bytes).unwrap();
     bytes
+}
+
+/// Such a link is up at once, so no answer wakes the helper.
+#[test]
+fn a_first_write_to_oneself_lands_though_the_program_never_polls() {
+    on_each_device(|bed| {
+        let Pair { a, .. } = bed.pair();
+        let region = a.register(vec![0], Access::ReadWrite).unwrap();
+        std::thread::sleep(MOMENT);
+        let oneself = a.start_connect(a.address()).unwrap();
+        a.submit(Op::write(Remote::new(oneself, region.key()), vec![7]));
+        let mut byte = [0];
+        eventually(|| region.read(0, &mut byte).is_ok() && byte == [7]);
+    });
 }
 
 #[test]

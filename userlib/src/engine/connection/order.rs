@@ -102,6 +102,9 @@ impl Pairs<'_> {
         let transport = &mut *self.transport;
         let operation = &mut transport.done.operations[id];
         let (peer, awaits_ack) = (operation.peer, operation.awaits_ack);
+        if operation.is_access() {
+            return transport.start_access(port, id);
+        }
         if operation.kind != Kind::Send || !transport.flow.limits.is_short(operation) {
             return transport.enqueue(id);
         }

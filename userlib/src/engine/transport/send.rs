@@ -144,6 +144,22 @@ impl Transport {
         Ok(())
     }
 
+    /// Sends a short read, write or atomic if nothing stands in the way, and otherwise queues it.
+    pub fn start_access(&mut self, port: &mut Port, id: Id) {
+        let operation @ &Operation { peer, len, .. } = &self.done.operations[id];
+        let is_sent = self.peers.is_ready(peer)
+            && !operation.is_injected()
+            && len <= SHORT_READ.min(self.flow.limits.eager)
+            && self.peers.on(peer.link).accesses < MOST_ACCESSES
+            && self.send_operation(port, peer.link, id, true).is_ok();
+        if !is_sent {
+            return self.enqueue(id);
+        }
+        let operation = &mut self.done.operations[id];
+        // The handle may be older than what is known of the peer's address.
+        (operation.peer, operation.stage) = (*self.peers.peer_on(peer.link), Stage::Sent);
+    }
+
     /// Puts an operation at the end of its peer's backlog.
     pub fn enqueue(&mut self, id: Id) {
         let operation = &mut self.done.operations[id];
@@ -315,7 +331,7 @@ impl Transport {
             Kind::Active => {
                 (packet, options.map_or(&[][..], |it| &it.arguments), bytes, awaits_ack)
             }
-            Kind::Atomic => (packet, options.map_or(&[][..], |it| &it.arguments), nothing, true),
+            Kind::Atomic => (packet, operation.operands(), nothing, true),
             Kind::Write if is_short => (packet, &words[label..1], bytes, true),
             Kind::Write => (packet.with_kind(header::WRITE_RTS), &words[label..], nothing, true),
             _ => (
