@@ -108,7 +108,9 @@ const OFI: Interface = Interface {
         ("OMPI_MCA_mtl", "ofi"),
         ("OMPI_MCA_mtl_ofi_provider_include", "tagwire"),
         ("OMPI_MCA_btl", "self,ofi"),
-        ("OMPI_MCA_osc", "rdma,sm"),
+        // Debian also rules out pt2pt, which Open MPI 4 needs for dynamic windows between hosts.
+        // Open MPI 5 would refuse a list that names it.
+        ("OMPI_MCA_osc", "^ucx"),
         // Below sm's, as in Open MPI 5. In 4.1.4, rdma crashes on memory that one host's ranks share.
         ("OMPI_MCA_osc_rdma_priority", "20"),
         ("MPIR_CVAR_CH4_NETMOD", "ofi"),
@@ -116,7 +118,7 @@ const OFI: Interface = Interface {
         ("MPIR_CVAR_NOLOCAL", "1"),
         ("I_MPI_FABRICS", "ofi"),
     ],
-    alternatives: &[("OMPI_MCA_osc", "pt2pt"), ("MPIR_CVAR_NOLOCAL", "yes,true,on")],
+    alternatives: &[("OMPI_MCA_osc", "rdma,pt2pt,sm"), ("MPIR_CVAR_NOLOCAL", "yes,true,on")],
 };
 
 const RDMA: Interface = Interface {

@@ -37,6 +37,7 @@ mod mr;
 mod name;
 mod numbers;
 mod object;
+mod open_mpi;
 mod passive;
 mod provider;
 mod raw;

@@ -30,16 +30,17 @@ struct Library {
 
 static LIBRARY: OnceLock<Library> = OnceLock::new();
 
+/// # Safety
+/// `library` is open, or null for the global scope. `F` is the type of a pointer to the symbol.
+pub unsafe fn find<F>(library: *mut c_void, name: &CStr) -> Option<F> {
+    // SAFETY: the caller promises both.
+    unsafe {
+        NonNull::new(libc::dlsym(library, name.as_ptr())).map(|it| std::mem::transmute_copy(&it))
+    }
+}
+
 /// Finds the calls. Nothing else here works until this has.
 pub fn load() -> Option<()> {
-    /// # Safety
-    /// `F` is the type of the function.
-    unsafe fn find<F>(library: *mut c_void, name: &CStr) -> Option<F> {
-        // SAFETY: the handle is open, or null, which means the global scope.
-        unsafe { NonNull::new(libc::dlsym(library, name.as_ptr())) }
-            // SAFETY: the caller promises this.
-            .map(|function| unsafe { std::mem::transmute_copy(&function) })
-    }
     // SAFETY: `RTLD_NOLOAD` runs no code, and the types are those of libfabric's headers.
     let found = unsafe {
         let library = libc::dlopen(c"libfabric.so.1".as_ptr(), libc::RTLD_NOLOAD | libc::RTLD_LAZY);

@@ -36,7 +36,8 @@ struct State {
     /// Set while it listens.
     subscription: Option<Subscription>,
     queue: Option<Arc<EventQueue>>,
-    listener: Listener,
+    /// Shared with an active endpoint that has taken the name.
+    listener: Arc<Listener>,
     name: Name,
     backlog: usize,
 }
@@ -46,8 +47,21 @@ pub struct Request {
     /// `None` once it is answered.
     asked: Mutex<Option<ConnectRequest>>,
     pub caller: Name,
+    /// The name that the caller's program has for its end.
+    pub known_as: Name,
     pub listener: Name,
     pub manager: tagwire::Endpoint,
+}
+
+impl PassiveEndpoint {
+    /// Its name for an active endpoint to call from, and what keeps the port taken.
+    pub fn lend_name(&self) -> Result<(Name, Arc<Listener>)> {
+        let state = lock(&self.setup);
+        match state.subscription {
+            None => Ok((state.name, Arc::clone(&state.listener))),
+            Some(_) => Err(BAD_STATE.because("a passive endpoint that listens keeps its address")),
+        }
+    }
 }
 
 impl Request {
@@ -123,7 +137,11 @@ pub extern "C" fn open(
 }
 
 /// Takes the port of `wanted`, or any, and gives the name by which callers reach it.
-fn reserve(manager: &tagwire::Endpoint, wanted: Name, format: Format) -> Result<(Listener, Name)> {
+fn reserve(
+    manager: &tagwire::Endpoint,
+    wanted: Name,
+    format: Format,
+) -> Result<(Arc<Listener>, Name)> {
     let wanted = wanted.address.socket_addr();
     let bound = manager.bind_to(wanted.ip(), Service::port(wanted.port()));
     let listener = bound.map_err(|error| match error {
@@ -137,7 +155,7 @@ fn reserve(manager: &tagwire::Endpoint, wanted: Name, format: Format) -> Result<
     };
     let ip = Some(wanted.ip()).filter(|ip| !ip.is_unspecified()).or(manager.host_addr());
     let name = Name::plain(ip.unwrap_or(loopback), listener.service().port_number())?;
-    Ok((listener, name))
+    Ok((Arc::new(listener), name))
 }
 
 extern "C" fn bind(endpoint: &This, object: AnyObject, _flags: u64) -> c_int {
@@ -206,18 +224,20 @@ extern "C" fn listen(endpoint: &This) -> c_int {
         // A request that cannot be passed on is dropped, which rejects it.
         let translate = move |event| {
             let EventKind::Request(asked) = event else { return None };
-            let (caller, data) = connected::split(asked.private_data())?;
+            let (caller, port, data) = connected::split(asked.private_data())?;
             // Replies must go to whoever called, and to nobody else.
             let caller = Name { address: asked.caller().0, has_fixed_port: false, ..caller };
+            let known_as =
+                if port == 0 { caller } else { Name::plain(asked.caller_ip(), port).ok()? };
             let entry = Entry::connection(FI_CONNREQ, data);
             let (asked, manager) = (Mutex::new(Some(asked)), manager.clone());
-            let request = Request { asked, caller, listener, manager };
+            let request = Request { asked, caller, known_as, listener, manager };
             let handle = Handle(Box::new(Object::new(std::ptr::null_mut(), request, |fid| fid)));
             let mut handles = lock(&handles);
             handles.retain(|it| Arc::strong_count(&it.0.state) > 1 || lock(&it.0.asked).is_some());
             handles.push(handle);
             let start = std::ptr::from_ref(&*handles.last()?.0).cast_mut().cast();
-            let info = info.for_request(start, &caller.to_raw(format));
+            let info = info.for_request(start, &known_as.to_raw(format));
             info.inspect_err(|_| drop(handles.pop())).ok().map(|info| entry.with_info(info))
         };
         state.subscription = Some(queue.subscribe(&endpoint.head.fid, channel, translate)?);

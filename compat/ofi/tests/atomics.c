@@ -32,7 +32,10 @@ static void each_operation(void) {
     CHECK(fetch(peer, 0, FI_ATOMIC_READ, 0) == cases[i].result);
   }
   static const struct { enum fi_op op; uint64_t compared, result; } swaps[] = {
-      {FI_CSWAP, 12, 10}, {FI_CSWAP, 11, 12}, {FI_MSWAP, 3, 14}};
+      {FI_CSWAP, 12, 10},    {FI_CSWAP, 11, 12},    {FI_MSWAP, 3, 14},     {FI_CSWAP_NE, 11, 10},
+      {FI_CSWAP_NE, 12, 12}, {FI_CSWAP_NE, 13, 10}, {FI_CSWAP_LE, 11, 10}, {FI_CSWAP_LE, 12, 10},
+      {FI_CSWAP_LT, 11, 10}, {FI_CSWAP_LT, 12, 12}, {FI_CSWAP_GE, 13, 10}, {FI_CSWAP_GE, 12, 10},
+      {FI_CSWAP_GT, 13, 10}, {FI_CSWAP_GT, 12, 12}, {FI_CSWAP_LT, 13, 12}, {FI_CSWAP_GT, 11, 12}};
   for (size_t i = 0; i < sizeof swaps / sizeof *swaps; i++) {
     struct operation swap = {0};
     uint64_t value = 10, old;
@@ -98,7 +101,7 @@ static void refusals(void) {
   CHECK(fi_atomicvalid(ep, FI_INT32, FI_SUM, &count) == 0 && count == 1024);
   CHECK(fi_atomicvalid(ep, FI_INT32, FI_ATOMIC_READ, &count) == -FI_EOPNOTSUPP);
   CHECK(fi_fetch_atomicvalid(ep, FI_LONG_DOUBLE, FI_SUM, &count) == -FI_EOPNOTSUPP);
-  CHECK(fi_compare_atomicvalid(ep, FI_INT32, FI_CSWAP_LT, &count) == -FI_EOPNOTSUPP);
+  CHECK(fi_compare_atomicvalid(ep, FI_FLOAT, FI_MSWAP, &count) == -FI_EOPNOTSUPP);
   OK(fi_query_atomic(domain, FI_FLOAT, FI_CSWAP, &attr, FI_COMPARE_ATOMIC));
   CHECK(attr.size == 4 && attr.count == 1024);
   barrier();

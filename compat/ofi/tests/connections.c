@@ -113,6 +113,42 @@ static void shutting_down(void) {
   OK(fi_close(&ep->fid));
 }
 
+/* The caller takes the name of a passive endpoint, and keeps its port once that is closed. */
+static void taken_name(void) {
+  struct sockaddr_in6 taken = {0}, seen = {0}, theirs;
+  struct fid_pep *passive;
+  struct fi_info *with = fi_dupinfo(info);
+  if (rank == 0) {
+    with->handle = &listener->fid;
+    CHECK(fi_endpoint(domain, with, &ep, NULL) == -FI_EOPBADSTATE);
+    connect_both();
+    OK(fi_getpeer(ep, &seen, &(size_t){sizeof seen}));
+    exchange(&seen, &taken, sizeof taken);
+    receive_tagged(0, 1, 100);
+  } else {
+    size_t len = sizeof taken;
+    OK(fi_passive_ep(fabric, info, &passive, NULL));
+    OK(fi_getname(&passive->fid, &taken, &len));
+    with->handle = &passive->fid;
+    open_end(with);
+    OK(fi_close(&passive->fid));
+    OK(fi_passive_ep(fabric, info, &passive, NULL));
+    CHECK(fi_setname(&passive->fid, &taken, len) == -FI_EADDRINUSE);
+    OK(fi_close(&passive->fid));
+    OK(fi_connect(ep, &address, "hello", 6));
+    expect(FI_CONNECTED, &ep->fid);
+    OK(fi_getname(&ep->fid, &seen, &len));
+    exchange(&taken, &theirs, sizeof taken);
+    send_tagged(0, 1, 100);
+    OK(fi_shutdown(ep, 0));
+  }
+  CHECK(!memcmp(&seen, &taken, sizeof taken));
+  expect(FI_SHUTDOWN, &ep->fid);
+  OK(fi_close(&ep->fid));
+  with->handle = NULL;
+  fi_freeinfo(with);
+}
+
 /* A connection outlasts its listener, whose port is then free. */
 static void listener_closes(void) {
   connect_both();
@@ -149,6 +185,7 @@ static void tests(void) {
   RUN(rejection);
   RUN(transfers);
   RUN(shutting_down);
+  RUN(taken_name);
   RUN(listener_closes);
   if (rank == 1) _exit(0);
   expect(FI_SHUTDOWN, &ep->fid);

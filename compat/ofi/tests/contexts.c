@@ -125,10 +125,35 @@ static void shared(void) {
   OK(fi_inject(members[1], &(int){300}, sizeof(int), others[2]));
   CHECK(next_entry(queue, NULL).op_context == got && got[0] == 300);
   barrier();
-  CHECK(fi_close(&receives->fid) == -FI_EBUSY && fi_close(&transmits->fid) == -FI_EBUSY);
+  CHECK(fi_close(&receives->fid) == -FI_EBUSY);
   struct fid *in_order[] = {&members[1]->fid, &members[2]->fid, &queue->fid, &receives->fid, &transmits->fid};
   for (int i = 0; i < 5; i++) OK(fi_close(in_order[i]));
   fi_freeinfo(sharing);
+}
+
+/* As Sandia OpenSHMEM does: it binds to an enabled endpoint, and closes the context first. */
+static void late_bindings(void) {
+  struct fid_stx *transmits;
+  struct fid_mr *region;
+  struct fid_cntr *puts = open_counter(), *gets = open_counter();
+  struct lane lane = open_own_lane(NULL);
+  int cell = 0, seen = 0;
+  OK(fi_stx_context(domain, NULL, &transmits, NULL));
+  OK(fi_ep_bind(lane.ep, &transmits->fid, 0));
+  OK(fi_ep_bind(lane.ep, &puts->fid, FI_WRITE));
+  OK(fi_ep_bind(lane.ep, &gets->fid, FI_READ));
+  CHECK(fi_ep_bind(lane.ep, &gets->fid, FI_WRITE) == -FI_EINVAL);
+  CHECK(fi_ep_bind(lane.ep, &gets->fid, FI_RECV) == -FI_EOPBADSTATE);
+  OK(fi_mr_reg(domain, &cell, sizeof cell, FI_REMOTE_READ | FI_REMOTE_WRITE, 0, KEY, 0, &region, NULL));
+  barrier();
+  OK(fi_inject_write(lane.ep, &(int){7}, sizeof cell, peer, 0, KEY));
+  OK(fi_cntr_wait(puts, 1, -1));
+  OK(fi_read(lane.ep, &seen, sizeof seen, NULL, peer, 0, KEY, NULL));
+  OK(fi_cntr_wait(gets, 1, -1));
+  CHECK(seen == 7 && fi_cntr_read(puts) == 1 && fi_close(&puts->fid) == -FI_EBUSY);
+  barrier();
+  struct fid *in_order[] = {&transmits->fid, &region->fid, &lane.ep->fid, &puts->fid, &gets->fid, &lane.cq->fid};
+  for (int i = 0; i < 6; i++) OK(fi_close(in_order[i]));
 }
 
 static void tests(void) {
@@ -136,6 +161,7 @@ static void tests(void) {
   open_all();
   RUN(scalable);
   RUN(shared);
+  RUN(late_bindings);
   CHECK(stray.completions == 0);
   close_all();
 }

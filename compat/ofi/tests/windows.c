@@ -1,9 +1,10 @@
 /* MPI's one-sided calls, on each kind of window. Each rank's target is the rank half way round.
  *
- *   mpicc windows.c -o windows && mpirun -np 2 ./windows [static|puts|gets|adds]
+ *   mpicc windows.c -o windows && mpirun -np 2 ./windows [threads|puts|gets|adds]
  *
- * `static` leaves out the dynamic window. With the others it makes 300 calls of that kind alone, so
- * that the statistics can show them. */
+ * `threads` asks for MPI_THREAD_MULTIPLE, and leaves out the dynamic window, which Open MPI 4 cannot
+ * then do between hosts. With the others it makes 300 calls of that kind alone, so that the
+ * statistics can show them. */
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -88,10 +89,12 @@ static void contend(void) {
 
 int main(int argc, char **argv) {
   static long memory[LONGS];
-  MPI_Init(&argc, &argv);
+  int has_threads = argv[1] && !strcmp(argv[1], "threads"), level;
+  MPI_Init_thread(&argc, &argv, has_threads ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, &level);
+  CHECK(!has_threads || level == MPI_THREAD_MULTIPLE);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   MPI_Comm_size(MPI_COMM_WORLD, &ranks);
-  const char *only = argv[1] && strcmp(argv[1], "static") ? argv[1] : NULL;
+  const char *only = has_threads ? NULL : argv[1];
   if (only) rounds = 300;
   target = (rank + ranks / 2) % ranks;
   origin = (rank + ranks - ranks / 2) % ranks;

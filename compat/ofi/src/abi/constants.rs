@@ -78,6 +78,11 @@ c_constants! {
     FI_ATOMIC_READ: c_int = 10;
     FI_ATOMIC_WRITE: c_int = 11;
     FI_CSWAP: c_int = 12;
+    FI_CSWAP_NE: c_int = 13;
+    FI_CSWAP_LE: c_int = 14;
+    FI_CSWAP_LT: c_int = 15;
+    FI_CSWAP_GE: c_int = 16;
+    FI_CSWAP_GT: c_int = 17;
     FI_MSWAP: c_int = 18;
 
     // Addresses.

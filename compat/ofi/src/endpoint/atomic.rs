@@ -49,6 +49,11 @@ fn translate(family: Family, datatype: c_int, op: c_int) -> Result<(Atomic, usiz
     };
     let op = match (op, family) {
         (FI_CSWAP, Family::Compare) => AtomicOp::CompareSwap,
+        (FI_CSWAP_NE, Family::Compare) => AtomicOp::SwapIfNotEqual,
+        (FI_CSWAP_LE, Family::Compare) => AtomicOp::SwapIfLessOrEqual,
+        (FI_CSWAP_LT, Family::Compare) => AtomicOp::SwapIfLess,
+        (FI_CSWAP_GE, Family::Compare) => AtomicOp::SwapIfGreaterOrEqual,
+        (FI_CSWAP_GT, Family::Compare) => AtomicOp::SwapIfGreater,
         (FI_MSWAP, Family::Compare) => AtomicOp::MaskedSwap,
         (_, Family::Compare) => return Err(NOT_OFFERED),
         (FI_ATOMIC_READ, Family::Fetch) => AtomicOp::Read,
@@ -168,13 +173,13 @@ impl Request {
             let more = (1..transfer.segments.len()).map(|index| transfer.buffer(index));
             (
                 Op::fetch_atomic_vectored(to, atomic, operands, transfer.buffer(0), more),
-                &bound.reads,
+                &shared.reads,
             )
         } else {
-            (Op::atomic(to, atomic, operands), &bound.writes)
+            (Op::atomic(to, atomic, operands), &shared.writes)
         };
         shared.fence_before(peer, transfer)?;
-        shared.submit(enabled, op, transfer, (&bound.tx, counter))
+        shared.submit(enabled, op, transfer, (&bound.tx, counter.get()))
     }
 }
 

@@ -8,7 +8,7 @@ use std::ffi::c_int;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-use tagwire::connection::{ConnectError, Connection, EventKind, Options, Service};
+use tagwire::connection::{ConnectError, Connection, EventKind, Listener, Options, Service};
 use tagwire_compat::lock;
 
 use super::{Endpoint, Shared};
@@ -19,7 +19,7 @@ use crate::errno::{BAD_FLAGS, BAD_STATE, Errno, INVALID, NOT_CONNECTED, NOT_OFFE
 use crate::info::Info;
 use crate::name::{Format, Name};
 use crate::object::Object;
-use crate::passive::Request;
+use crate::passive::{PassiveEndpoint, Request};
 use crate::raw;
 use crate::table::Table;
 
@@ -35,6 +35,8 @@ pub struct Connected {
     pub(super) table: Arc<Table>,
     /// What it was opened to accept.
     request: Option<Arc<Request>>,
+    /// The name of the passive endpoint that it was opened from, and its hold on the port.
+    taken: Option<(Name, Arc<Listener>)>,
     /// Whom it calls unless `fi_connect` says.
     destination: Option<Name>,
     /// The other end, as the program knows it.
@@ -46,16 +48,19 @@ impl Connected {
     pub(super) fn new(domain: &Domain, info: &Info) -> Result<Self> {
         let (handle, table) = (info.handle(), Arc::new(Table::new()));
         let request = handle.get::<Request>().map(|it| Arc::clone(&it.state));
-        if request.is_none() && !handle.is_null() {
-            return Err(INVALID.because("an endpoint cannot take a passive endpoint's address"));
+        let taken = handle.get::<PassiveEndpoint>().map(|it| it.lend_name()).transpose()?;
+        if request.is_none() && taken.is_none() && !handle.is_null() {
+            return Err(INVALID.because("the handle is neither a request nor a passive endpoint"));
         }
         domain.add_table(&table);
-        let destination = info.destination()?;
-        Ok(Self { table, request, destination, peer: OnceLock::new(), link: Mutex::default() })
+        let (destination, peer) = (info.destination()?, OnceLock::new());
+        Ok(Self { table, request, taken, destination, peer, link: Mutex::default() })
     }
 
-    pub(super) fn accepted_at(&self) -> Option<Name> {
-        self.request.as_ref().map(|request| request.listener)
+    /// The name that it has from a passive endpoint, if any.
+    pub(super) fn passive_name(&self) -> Option<Name> {
+        let taken = self.taken.as_ref().map(|(name, _)| *name);
+        taken.or(self.request.as_ref().map(|request| request.listener))
     }
 
     /// Has the other end's domain take the sends that are complete.
@@ -67,10 +72,11 @@ impl Connected {
     }
 }
 
-/// The sender's name and the program's data.
-pub fn split(private_data: &[u8]) -> Option<(Name, &[u8])> {
-    let (name, data) = private_data.split_at_checked(Format::Ipv6.size())?;
-    Some((Name::from_raw(name).ok()?, data))
+/// The sender's name, the port that it has from a passive endpoint or else zero, and the program's data.
+pub fn split(private_data: &[u8]) -> Option<(Name, u16, &[u8])> {
+    let (name, rest) = private_data.split_at_checked(Format::Ipv6.size())?;
+    let (port, data) = rest.split_first_chunk()?;
+    Some((Name::from_raw(name).ok()?, u16::from_be_bytes(*port), data))
 }
 
 /// # Safety
@@ -97,7 +103,10 @@ impl Shared {
     }
 
     fn private_data(&self, data: &[u8]) -> Vec<u8> {
-        [&Name { has_fixed_port: false, ..self.name() }.to_raw(Format::Ipv6), data].concat()
+        let name = Name { has_fixed_port: false, ..self.name() }.to_raw(Format::Ipv6);
+        let passive = self.connected.as_ref().and_then(Connected::passive_name);
+        let port = passive.map_or(0, |name| name.address.socket_addr().port());
+        [&name[..], &port.to_be_bytes(), data].concat()
     }
 }
 
@@ -123,7 +132,7 @@ fn shake_hands(
     let own = Arc::clone(&connection);
     let translate = move |event| match event {
         EventKind::Established if is_caller => match split(&own.private_data()) {
-            Some((name, data)) => {
+            Some((name, _, data)) => {
                 table.insert(name);
                 Some(Entry::connection(FI_CONNECTED, data))
             }
@@ -185,7 +194,8 @@ pub unsafe extern "C" fn accept(endpoint: &This, data: *const u8, len: usize) ->
         shake_hands(endpoint, &request.manager, |connection| {
             let accepted = request.take()?.accept(connection, &shared.private_data(data));
             accepted.map_err(|error| code(&error))?;
-            connected.table.insert(*connected.peer.get_or_init(|| request.caller));
+            connected.peer.get_or_init(|| request.known_as);
+            connected.table.insert(request.caller);
             Ok(())
         })
     })

@@ -36,7 +36,7 @@ use crate::mr::Target;
 use crate::numbers::Span;
 use crate::object::{AnyObject, Object, Opened, class};
 use crate::table::Table;
-use crate::{label, libfabric};
+use crate::{label, libfabric, open_mpi};
 
 const DEFAULT_MIN_MULTI_RECV: usize = 64;
 
@@ -51,6 +51,9 @@ pub struct Shared {
     /// Set by `fi_enable`, so that transfers need no lock.
     enabled: OnceLock<Enabled>,
     bindings: Mutex<Bindings>,
+    /// The counters of its reads and of its writes. Sandia OpenSHMEM binds them after `fi_enable`.
+    reads: OnceLock<Arc<Counter>>,
+    writes: OnceLock<Arc<Counter>>,
     /// It changes only as a shared receive context is bound.
     number: AtomicU16,
     role: Role,
@@ -88,14 +91,11 @@ struct Direction {
 struct Bindings {
     vector: Option<Arc<AddressVector>>,
     event_queue: Option<Arc<EventQueue>>,
-    shared_transmit: Option<Arc<SharedTransmit>>,
     shared_receive: Option<Arc<Endpoint>>,
     tx: Direction,
     rx: Direction,
     sends: Option<Arc<Counter>>,
     receives: Option<Arc<Counter>>,
-    reads: Option<Arc<Counter>>,
-    writes: Option<Arc<Counter>>,
     remote_reads: Option<Arc<Counter>>,
     remote_writes: Option<Arc<Counter>>,
 }
@@ -178,6 +178,8 @@ impl Endpoint {
         let shared = Shared {
             enabled: OnceLock::new(),
             bindings: Mutex::default(),
+            reads: OnceLock::new(),
+            writes: OnceLock::new(),
             number: number.into(),
             role,
             connected,
@@ -207,7 +209,10 @@ impl Endpoint {
 
 /// Fills an empty binding.
 fn set<T>(binding: &mut Option<Arc<T>>, state: &Arc<T>) -> Result {
-    let bound = binding.get_or_insert_with(|| Arc::clone(state));
+    check_bound(binding.get_or_insert_with(|| Arc::clone(state)), state)
+}
+
+fn check_bound<T>(bound: &Arc<T>, state: &Arc<T>) -> Result {
     INVALID
         .unless(Arc::ptr_eq(bound, state))
         .map_err(|code| code.because("another object is bound there"))
@@ -216,7 +221,11 @@ fn set<T>(binding: &mut Option<Arc<T>>, state: &Arc<T>) -> Result {
 extern "C" fn bind(endpoint: &Object<Endpoint>, object: AnyObject, flags: u64) -> c_int {
     endpoint.status(|| {
         let (domain, bound) = (&endpoint.shared.domain, &mut *lock(&endpoint.shared.bindings));
-        BAD_STATE.unless(endpoint.shared.enabled.get().is_none())?;
+        if let Some(context) = object.get::<SharedTransmit>() {
+            return domain.check_same(&context.domain);
+        }
+        let may_come_late = object.get::<Counter>().is_some() && flags & !(FI_READ | FI_WRITE) == 0;
+        BAD_STATE.unless(may_come_late || endpoint.shared.enabled.get().is_none())?;
         if let Some(vector) = object.get::<AddressVector>() {
             domain.check_same(&vector.domain)?;
             set(&mut bound.vector, &vector.state)
@@ -234,17 +243,17 @@ extern "C" fn bind(endpoint: &Object<Endpoint>, object: AnyObject, flags: u64) -
             let events = [
                 (FI_SEND, &mut bound.sends),
                 (FI_RECV, &mut bound.receives),
-                (FI_READ, &mut bound.reads),
-                (FI_WRITE, &mut bound.writes),
                 (FI_REMOTE_READ, &mut bound.remote_reads),
                 (FI_REMOTE_WRITE, &mut bound.remote_writes),
             ];
-            BAD_FLAGS.unless(events.iter().fold(flags, |rest, (flag, _)| rest & !flag) == 0)?;
+            let known = events.iter().fold(FI_READ | FI_WRITE, |known, (flag, _)| known | flag);
+            BAD_FLAGS.unless(flags & !known == 0)?;
+            let accesses = [(FI_READ, &endpoint.shared.reads), (FI_WRITE, &endpoint.shared.writes)];
+            for (_, binding) in accesses.into_iter().filter(|(flag, _)| flags & flag != 0) {
+                check_bound(binding.get_or_init(|| Arc::clone(&counter.state)), &counter.state)?;
+            }
             let mut events = events.into_iter().filter(|(flag, _)| flags & flag != 0);
             events.try_for_each(|(_, binding)| set(binding, &counter.state))
-        } else if let Some(context) = object.get::<SharedTransmit>() {
-            domain.check_same(&context.domain)?;
-            set(&mut bound.shared_transmit, &context.state)
         } else if let Some(context) = object.get::<Endpoint>() {
             domain.check_same(&context.shared.domain)?;
             if bound.shared_receive.is_none() {
@@ -299,7 +308,8 @@ impl Shared {
     fn start(&self, bound: &Bindings) -> Result {
         let table = self.table(bound)?;
         // Programs bind only the direction that they will use, whatever their capabilities say.
-        let counters = [&bound.sends, &bound.receives, &bound.reads, &bound.writes];
+        let counters =
+            [bound.sends.as_ref(), bound.receives.as_ref(), self.reads.get(), self.writes.get()];
         let is_heard = bound.tx.queue.is_some()
             || bound.rx.queue.is_some()
             || counters.iter().any(|counter| counter.is_some());
@@ -324,6 +334,9 @@ impl Shared {
         let serves_mpi = bound.tx.is_selective && libfabric::has_mpi();
         if serves_mpi {
             self.domain.faults.serve_mpi();
+            if self.domain.tagwire.address().is_routable() {
+                open_mpi::give_dynamic_windows_to_pt2pt();
+            }
         } else {
             self.adopt_stray_errors(bound);
         }

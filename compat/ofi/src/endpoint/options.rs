@@ -162,9 +162,9 @@ unsafe extern "C" fn getname(endpoint: &This, buffer: *mut u8, len: Option<&mut 
     endpoint.status(|| {
         let shared = &endpoint.shared;
         BAD_STATE.unless(shared.has_number())?;
-        let accepted_at = shared.connected.as_ref().and_then(|it| it.accepted_at());
+        let passive = shared.connected.as_ref().and_then(|it| it.passive_name());
         // SAFETY: the program passes a buffer with its length.
-        unsafe { accepted_at.unwrap_or(shared.name()).write(shared.domain.format, buffer, len) }
+        unsafe { passive.unwrap_or(shared.name()).write(shared.domain.format, buffer, len) }
     })
 }
 

@@ -111,6 +111,6 @@ impl Shared {
         } else {
             transfer.on_segments(|buffer| Op::recv(wanted, buffer))
         };
-        self.submit(enabled, op, transfer, (&enabled.bound.rx, &enabled.bound.receives))
+        self.submit(enabled, op, transfer, (&enabled.bound.rx, enabled.bound.receives.as_ref()))
     }
 }

@@ -176,7 +176,7 @@ impl Shared {
         enabled: &Enabled,
         op: Op<'o>,
         transfer: Transfer<'_>,
-        (direction, counter): (&'o Direction, &'o Option<Arc<Counter>>),
+        (direction, counter): (&'o Direction, Option<&'o Arc<Counter>>),
     ) -> Result {
         let mut op = op.context(transfer.context.addr() as u64);
         // An inject is the program's no longer, so neither cancelling nor closing takes it back.

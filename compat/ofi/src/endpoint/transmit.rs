@@ -124,7 +124,7 @@ impl Shared {
             op = op.confirmed();
         }
         self.fence_before(peer, transfer)?;
-        self.submit(enabled, op, transfer, (&enabled.bound.tx, &enabled.bound.sends))
+        self.submit(enabled, op, transfer, (&enabled.bound.tx, enabled.bound.sends.as_ref()))
     }
 
     /// A read or a write, as `role` says, of `offset` in the region that has `key`.
@@ -141,7 +141,7 @@ impl Shared {
         let remote = Remote::new(peer, wire_key(key, destination)).at(offset);
         let (op, counter) = if role == FI_READ {
             transfer.flags &= !FI_INJECT;
-            (transfer.on_segments(|buffer| Op::read(remote, buffer)), &bound.reads)
+            (transfer.on_segments(|buffer| Op::read(remote, buffer)), &self.reads)
         } else {
             enabled.admit_copy(transfer, peer)?;
             let mut op = transfer.on_segments(|buffer| Op::write(remote, buffer));
@@ -149,10 +149,10 @@ impl Shared {
                 let label = Label { source: self.number(), destination, is_tagged: true };
                 op = op.data(data).label(label.bits());
             }
-            (op, &bound.writes)
+            (op, &self.writes)
         };
         self.fence_before(peer, transfer)?;
-        self.submit(enabled, op, transfer, (&bound.tx, counter))?;
+        self.submit(enabled, op, transfer, (&bound.tx, counter.get()))?;
         match self.is_ordered && transfer.len() > self.domain.ordered_limit {
             true => self.fence(peer, transfer, false),
             false => Ok(()),
