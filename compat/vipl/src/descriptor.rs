@@ -61,7 +61,7 @@ fn translate(vi: &Vi, address: usize, handle: u32, is_receive: bool) -> Result<W
         .all(|it| it.len == 0 || covers(it.handle, it.address as usize, it.len as usize))
     {
         Some(PROTECTION)
-    } else if !is_receive && (len > attributes.mtu || len != control.len.into()) {
+    } else if !is_receive && (len > attributes.mtu || len != u64::from(control.len)) {
         let limit = attributes.mtu.min(control.len.into()) as usize;
         Some(Error::Limit { what: "the segments' length", value: len as usize, limit })
     } else {
