@@ -80,15 +80,15 @@ enum Next {
 }
 
 /// The slow part of a wait, which begins only when the first polls have found nothing.
-struct Patience<'a> {
+struct Patience {
     timeout: Option<Duration>,
     started: Option<Instant>,
     /// When the present pause began, and how to spend it.
     idle: Option<(Instant, Backoff)>,
-    listing: Option<Blocked<'a>>,
+    listing: Option<Blocked>,
 }
 
-impl Patience<'_> {
+impl Patience {
     #[inline(always)]
     fn new(timeout: Option<Duration>) -> Self {
         Self { timeout, started: None, idle: None, listing: None }
@@ -229,10 +229,10 @@ impl Endpoint {
     }
 
     #[inline(always)]
-    fn wait_patiently<'a, R: Send>(
-        &'a self,
+    fn wait_patiently<R: Send>(
+        &self,
         what: impl Fn() -> Wait,
-        patience: &mut Patience<'a>,
+        patience: &mut Patience,
         mut ready: impl FnMut(&mut Engine) -> Option<R> + Send,
     ) -> Option<R> {
         let timeout = patience.timeout;

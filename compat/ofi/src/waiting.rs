@@ -111,8 +111,11 @@ impl Blocked<'_> {
             let Some(notifier) = spare.or_else(|| endpoint.notifier().ok()) else { continue };
             // The first call only catches up with what has happened since the last sleep.
             let _ = notifier.arm();
-            let sleep = || wait_readable([notifier.as_fd()], Some(left()));
-            let has_ended = is_over() || notifier.arm() && endpoint.while_blocked(sleep) == [false];
+            let sleep = || {
+                let _listing = endpoint.list_as_asleep();
+                wait_readable([notifier.as_fd()], Some(left()))
+            };
+            let has_ended = is_over() || notifier.arm() && sleep() == [false];
             lock(&self.0.spare_notifiers).push(notifier);
             if has_ended {
                 return;

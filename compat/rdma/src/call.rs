@@ -1,5 +1,6 @@
 //! The interfaces' ways of failing, and of blocking.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ffi::{c_char, c_int};
 use std::mem::MaybeUninit;
@@ -13,6 +14,7 @@ use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
 pub use rustix::io::Errno;
 use tagwire::Error;
 use tagwire::connection::{Event, EventChannel};
+use tagwire::inspect::Blocked;
 pub use tagwire_compat::memory::Out;
 use tagwire_compat::{explain, guard, lock};
 
@@ -101,6 +103,11 @@ pub enum Step<T> {
     Sleep(RawFd),
 }
 
+thread_local! {
+    /// Shows a sleeping thread to `tagwire inspect`. If the thread is cancelled, its end drops it.
+    static ASLEEP: Cell<Option<Blocked>> = const { Cell::new(None) };
+}
+
 /// Takes a channel's next event, or says to sleep on its descriptor.
 pub fn next_event(channel: &EventChannel) -> Result<Step<Event>> {
     let mut event = channel.wait_timeout(Duration::ZERO);
@@ -115,6 +122,7 @@ pub fn next_event(channel: &EventChannel) -> Result<Step<Event>> {
     }
     if event.is_none() {
         channel.before_sleeping();
+        let _ = ASLEEP.try_with(|asleep| asleep.set(Some(channel.list_as_asleep())));
     }
     Ok(event.map_or(Step::Sleep(channel.as_raw_fd()), Step::Done))
 }
@@ -156,7 +164,9 @@ pub fn blocking(step: impl Fn() -> Result<Step<()>> + Copy) -> c_int {
         };
         let mut wanted = libc::pollfd { fd, events: libc::POLLIN, revents: 0 };
         // SAFETY: that is one descriptor.
-        if unsafe { poll(&mut wanted, 1, -1) } < 0 && !would_restart() {
+        let has_failed = unsafe { poll(&mut wanted, 1, -1) } < 0;
+        guard((), || _ = ASLEEP.try_with(Cell::take));
+        if has_failed && !would_restart() {
             return minus_one(|| Err(Errno::INTR));
         }
     }

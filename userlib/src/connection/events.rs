@@ -11,6 +11,7 @@ use crate::engine::Engine;
 use crate::engine::connection::channels::{Notice, Route, Subject, Waiting};
 use crate::engine::connection::listeners::Taken;
 use crate::engine::waiters::Wait;
+use crate::inspect::Blocked;
 use crate::{Endpoint, Error};
 
 /// Something that happened to a listener, a connection or a completion queue.
@@ -120,6 +121,12 @@ impl EventChannel {
     /// may take the few milliseconds in which the endpoint notices that by itself.
     pub fn before_sleeping(&self) {
         self.endpoint.ready_or_watch(Waker::noop().clone(), None, &mut |_| None::<()>);
+    }
+
+    /// For a thread that is about to sleep on the descriptor.
+    #[doc(hidden)] // Internal: for the C libraries.
+    pub fn list_as_asleep(&self) -> Blocked {
+        self.endpoint.list_as_blocked(Wait::Event)
     }
 
     /// Adds an event of the program's own.
