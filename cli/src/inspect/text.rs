@@ -71,12 +71,22 @@ pub fn print_in_full(report: &Report) -> io::Result<()> {
             say("")?;
         }
         print_summary(report, endpoint)?;
-        if endpoint.refers_to.is_none() {
+        if is_unused(endpoint) {
+            say("It has had no peer, and nothing is posted.")?;
+        } else if endpoint.refers_to.is_none() {
             print_lists(endpoint)?;
             print_figures(endpoint)?;
         }
     }
     Ok(())
+}
+
+/// MPI libraries open endpoints that they may never need.
+fn is_unused(it: &Snapshot) -> bool {
+    let Counters { dropped_corrupt, dropped_foreign, .. } = it.counters;
+    let operations = it.receives.total + it.pending.total + it.finished;
+    it.peers.total + it.former_peers.total + it.threads.total + operations == 0
+        && dropped_corrupt + dropped_foreign == 0
 }
 
 fn print_summary(report: &Report, endpoint: &Snapshot) -> io::Result<()> {

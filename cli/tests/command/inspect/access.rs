@@ -102,7 +102,7 @@ fn a_name_that_another_process_or_user_has_taken_is_not_believed() {
         ready("");
     });
     let (honest, _) = Target::start(program().env("LISTENER", "own"));
-    assert_ends(&mut honest.inspect(""), 0, &["Posted receives: 0"]);
+    assert_ends(&mut honest.inspect(""), 0, &["It has had no peer"]);
     let (target, _) = Target::start(&mut program());
     answer_with(&version, pretend_to_be(target.process.id()));
     assert_ends(&mut target.inspect(""), 1, &["has no endpoint"]);
