@@ -191,7 +191,6 @@ impl Report {
         let is_helper = |it: &Task| it.id != it.process && it.name() == inspect::HELPER;
         let running = threads.iter().filter(|it| it.state == 'R' && !is_helper(it));
         self.running_threads = running.take(RUNNING_THREADS).map(|it| it.id).collect();
-        self.endpoints.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
         self.errors.sort();
         self.errors.dedup();
         self

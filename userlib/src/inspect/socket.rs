@@ -2,6 +2,8 @@
 //!
 //! To connect is to ask. The answer is one record: a line that names its version, and then JSON.
 
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
 use super::Snapshot;
 
 /// Grows with each change to [`Snapshot`].
@@ -10,9 +12,11 @@ pub const FORMAT: u32 = 1;
 pub const LONGEST_ANSWER: usize = 128 << 10;
 const PREFIX: &str = "tagwire-inspect/";
 
-/// An abstract name. Nobody can take it first, as it cannot be guessed.
+/// An abstract name. Nobody can take it first, as it cannot be guessed. A process's names sort in
+/// the order in which its endpoints were opened.
 pub(super) fn name(random: u64) -> String {
-    format!("{PREFIX}{random:016x}/{}", std::process::id())
+    static OPENED: AtomicU32 = AtomicU32::new(0);
+    format!("{PREFIX}{:08x}-{random:016x}/{}", OPENED.fetch_add(1, Relaxed), std::process::id())
 }
 
 /// The process that an abstract name claims to be of, by its number in its own PID namespace.
