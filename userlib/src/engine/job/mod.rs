@@ -67,9 +67,10 @@ impl Job {
         let notice = match packet.detail() {
             0 => Notice::Leaving { right: rank(high)? },
             1 => Notice::Granted,
-            2 => Notice::Left { left: rank(low)?, right: rank(high)? },
+            2 => Notice::Left { left: rank(low)? },
             3 => Notice::Failed(rank(low)??, *FAULTS.get(high as usize)?),
             4 => Notice::Hello,
+            5 => Notice::Finished(rank(low)??, rank(high)??),
             _ => return None,
         };
         self.roster.on_notice(rank(packet.subject())??, notice);
@@ -80,9 +81,10 @@ impl Job {
         let (kind, low, high) = match notice {
             Notice::Leaving { right } => (0, None, right),
             Notice::Granted => (1, None, None),
-            Notice::Left { left, right } => (2, left, right),
+            Notice::Left { left } => (2, left, None),
             Notice::Failed(rank, fault) => (3, Some(rank), Some(fault as u32)),
             Notice::Hello => (4, None, None),
+            Notice::Finished(first, last) => (5, Some(first), Some(last)),
         };
         let [low, high] = [low, high].map(|it| u64::from(it.unwrap_or(u32::MAX)));
         Packet::new(header::ROSTER, self.roster.own.into(), kind).with_value(high << 32 | low)
