@@ -9,6 +9,7 @@ mod inspect;
 mod key;
 mod nics;
 mod perf;
+mod processes;
 mod run;
 mod serve;
 mod table;

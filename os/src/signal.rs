@@ -12,6 +12,15 @@ use rustix::process::{Pid, getpid, getppid, set_parent_process_death_signal};
 
 use crate::{Attempt, OsError};
 
+/// Where a signal came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sender {
+    /// The kernel, as for a key that was pressed.
+    Terminal,
+    /// One outside this PID namespace has no number.
+    Process(Option<Pid>),
+}
+
 /// Signals that leave the process alone, and make this descriptor readable instead.
 pub struct Signals {
     descriptor: OwnedFd,
@@ -50,14 +59,26 @@ impl Signals {
         Ok(Self { descriptor: unsafe { OwnedFd::from_raw_fd(fd) }, blocked })
     }
 
-    /// A signal that has come, and the process that sent it. A terminal's has none.
-    pub fn take(&self) -> Option<(Signal, Option<Pid>)> {
+    /// A signal that has come, and who sent it.
+    pub fn take(&self) -> Option<(Signal, Sender)> {
         use std::mem::offset_of;
         let mut record = [0; size_of::<libc::signalfd_siginfo>()];
         rustix::io::read(&self.descriptor, &mut record).ok()?;
         let word = |at: usize| i32::from_ne_bytes(std::array::from_fn(|byte| record[at + byte]));
         let signal = Signal::from_named_raw(word(offset_of!(libc::signalfd_siginfo, ssi_signo)))?;
-        Some((signal, Pid::from_raw(word(offset_of!(libc::signalfd_siginfo, ssi_pid)))))
+        Some(match word(offset_of!(libc::signalfd_siginfo, ssi_code)) {
+            libc::SI_KERNEL => (signal, Sender::Terminal),
+            _ => {
+                let process = Pid::from_raw(word(offset_of!(libc::signalfd_siginfo, ssi_pid)));
+                (signal, Sender::Process(process))
+            }
+        })
+    }
+
+    /// Lets the signals act on this thread again, those that have come already too.
+    pub fn release(&self) {
+        // SAFETY: the set is initialised.
+        unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &self.blocked, std::ptr::null_mut()) };
     }
 
     /// Has a child start with signals as this process had them, and get `farewell` when the thread

@@ -13,7 +13,7 @@ use serde::Serialize;
 use tagwire::inspect::{self, Snapshot, Unreadable};
 use tagwire_os::{Channel, OsError, Received, wait_readable};
 
-use super::processes::Task;
+use crate::processes::Task;
 
 /// The endpoints that are asked at once. Each takes a descriptor.
 const BATCH: usize = 256;

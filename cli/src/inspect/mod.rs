@@ -1,7 +1,6 @@
 //! `tagwire inspect`.
 
 mod asking;
-mod processes;
 mod text;
 mod watch;
 mod words;
@@ -13,7 +12,7 @@ use tagwire_driver::log::printable;
 use tagwire_driver::values::{Expected, parsed, time};
 
 use self::asking::Report;
-use self::processes::Task;
+use crate::processes::Task;
 use crate::values::{count_in, time_limit};
 use crate::{Outcome, print, remark};
 

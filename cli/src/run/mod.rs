@@ -16,14 +16,17 @@ use std::process::{Child, Command, ExitCode, Stdio};
 use std::time::{Duration, Instant};
 
 use rustix::io::{FdFlags, fcntl_setfd};
-use rustix::process::{Pid, getppid, kill_process};
-use tagwire_os::signal::{Signal, Signals};
+use rustix::process::{
+    Pid, Resource, Rlimit, getpgid, getpgrp, getpid, getppid, getrlimit, kill_process, setrlimit,
+};
+use tagwire_os::signal::{Sender, Signal, Signals};
 use tagwire_os::{Attempt, wait_readable};
 
 use self::children::Ending;
+use self::output::Output;
+use crate::Outcome;
 use crate::exec::NotStarted;
 use crate::values::{DEVICE_HELP, count_in, time_limit};
-use crate::{Outcome, remark};
 
 const PASSED_ON: [Signal; 6] =
     [Signal::INT, Signal::TERM, Signal::HUP, Signal::QUIT, Signal::USR1, Signal::USR2];
@@ -64,36 +67,54 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> Outcome<ExitCode> {
     let signals = Signals::catch(&[&PASSED_ON[..], &[Signal::CHILD, ORPHANED]].concat())?;
     children::adopt_orphans()?;
-    let status = match std::env::var_os(IS_KEEPER) {
-        Some(_) => keep(&arguments, &signals),
-        None => mind_keeper(&signals),
-    };
-    children::kill_all();
+    if std::env::var_os(IS_KEEPER).is_none() {
+        return mind_keeper(&signals).map(ExitCode::from);
+    }
+    let status = keep(&arguments, &signals);
+    children::kill_all(&[]);
     status.map(ExitCode::from)
 }
 
 fn mind_keeper(signals: &Signals) -> Outcome<u8> {
+    // A shell that has become this process leaves it its children, such as the `tee` of `> >(tee log)`.
+    let inherited = children::list();
     let (mut command, mut words) = (Command::new(std::env::current_exe()?), std::env::args_os());
     command.arg0(words.next().unwrap_or_default()).args(words).env(IS_KEEPER, "1");
     signals.prepare(&mut command, ORPHANED);
     let keeper = Pid::from_child(&command.spawn().to("start a process")?);
-    loop {
+    let mut was_interrupted = false;
+    let ending = loop {
         wait_readable([signals.as_fd()], None);
         while let Some((signal, sender)) = signals.take() {
-            // What a terminal sends, the ranks have too.
-            if PASSED_ON.contains(&signal) && sender.is_some() {
+            was_interrupted |= signal == Signal::INT;
+            // The keeper has had a key's signal too, but a hang-up may be for this process alone.
+            if PASSED_ON.contains(&signal) && (sender != Sender::Terminal || signal == Signal::HUP)
+            {
                 let _ = kill_process(keeper, signal);
             }
         }
         if let Some((_, ending)) = children::reap().find(|&(child, _)| child == keeper) {
-            return Ok(ending.status());
+            break ending;
         }
+    };
+    if ending.was_killed() {
+        children::kill_all(&inherited);
     }
+    // A shell leaves its loop only if the command has died of Ctrl-C.
+    if was_interrupted && ending.status() == 128 + Signal::INT.as_raw() as u8 {
+        signals.release();
+        let _ = kill_process(getpid(), Signal::INT);
+    }
+    Ok(ending.status())
 }
 
 fn keep(arguments: &Arguments, signals: &Signals) -> Outcome<u8> {
     let cores = cores::Cores::allowed()?;
     let size = arguments.ranks.unwrap_or(cores.count());
+    // Each rank takes three descriptors here, and needs one for each of its peers.
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let wanted = (3 * size as u64 + 64).min(maximum.unwrap_or(u64::MAX));
+    setrlimit(Resource::Nofile, Rlimit { current: current.map(|it| it.max(wanted)), maximum })?;
     let (mut ranks, mut sockets) = (Vec::new(), Vec::new());
     for rank in 0..size {
         let share = cores.share(rank, size).filter(|_| !arguments.no_pin);
@@ -102,10 +123,13 @@ fn keep(arguments: &Arguments, signals: &Signals) -> Outcome<u8> {
         sockets.push(socket);
     }
     pmi::serve(sockets)?;
-    let output = output::pass_on(&mut ranks)?;
-    let status =
-        supervise(ranks.iter().map(Pid::from_child).map(Some).collect(), arguments, signals);
-    let Some(status) = status else { return Ok(1) };
+    let mut output = output::pass_on(&mut ranks)?;
+    let ranks = ranks.iter().map(Pid::from_child).map(Some).collect();
+    let Some(status) = supervise(ranks, arguments.grace, signals, &mut output) else {
+        return Ok(1);
+    };
+    // The reader may never take the rest.
+    signals.release();
     output.finish()?;
     Ok(status)
 }
@@ -134,7 +158,12 @@ fn start(
 
 /// Waits until no child is left, and gives the first failure's status. `None` if the user's process
 /// has been killed.
-fn supervise(mut ranks: Vec<Option<Pid>>, arguments: &Arguments, signals: &Signals) -> Option<u8> {
+fn supervise(
+    mut ranks: Vec<Option<Pid>>,
+    grace: Duration,
+    signals: &Signals,
+    output: &mut Output,
+) -> Option<u8> {
     let (parent, mut failure) = (getppid(), None::<Ending>);
     let (mut deadline, mut was_warned) = (None::<Instant>, false);
     loop {
@@ -143,16 +172,23 @@ fn supervise(mut ranks: Vec<Option<Pid>>, arguments: &Arguments, signals: &Signa
         while let Some((signal, sender)) = signals.take() {
             if signal == ORPHANED {
                 return None;
-            } else if PASSED_ON.contains(&signal) && sender == parent {
-                ranks.iter().flatten().for_each(|&rank| _ = kill_process(rank, signal));
+            }
+            // A terminal reaches only the ranks that have stayed in this process group.
+            let has_missed_it = |&&rank: &&Pid| match sender {
+                Sender::Terminal => getpgid(Some(rank)) != Ok(getpgrp()),
+                Sender::Process(sender) => sender == parent,
+            };
+            if PASSED_ON.contains(&signal) {
+                let missed = ranks.iter().flatten().filter(has_missed_it);
+                missed.for_each(|&rank| _ = kill_process(rank, signal));
             }
         }
         for (child, ending) in children::reap() {
             let Some(rank) = ranks.iter().position(|&rank| rank == Some(child)) else { continue };
             ranks[rank] = None;
             if ending.status() != 0 && failure.is_none() {
-                remark(format_args!("tagwire: rank {rank} {ending}"));
-                (failure, deadline) = (Some(ending), Instant::now().checked_add(arguments.grace));
+                output.remark(format!("tagwire: rank {rank} {ending}"));
+                (failure, deadline) = (Some(ending), Instant::now().checked_add(grace));
             }
             if ranks.iter().all(Option::is_none) && !was_warned {
                 deadline = Some(Instant::now() + AFTERMATH);
@@ -163,10 +199,10 @@ fn supervise(mut ranks: Vec<Option<Pid>>, arguments: &Arguments, signals: &Signa
         }
         if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
             if std::mem::replace(&mut was_warned, true) {
-                children::kill_all();
+                children::kill_all(&[]);
                 return Some(failure.map_or(0, Ending::status));
             }
-            children::signal_all(Signal::TERM);
+            children::signal_all(Signal::TERM, &[]);
             deadline = Some(Instant::now() + LAST_CHANCE);
         }
     }

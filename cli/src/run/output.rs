@@ -31,6 +31,16 @@ pub fn pass_on(ranks: &mut [Child]) -> Result<Output, OsError> {
 }
 
 impl Output {
+    /// Prints a line of the launcher's own, without waiting for a reader.
+    pub fn remark(&mut self, line: String) {
+        let print = move || {
+            let _turn = WRITING.lock().unwrap_or_else(PoisonError::into_inner);
+            crate::remark(line);
+            Ok(())
+        };
+        self.0.extend(Builder::new().spawn(print));
+    }
+
     /// Call it when no process is left to write.
     pub fn finish(self) -> Outcome {
         let ends = Vec::from_iter(self.0.into_iter().filter_map(|it| it.join().ok()?.err()));

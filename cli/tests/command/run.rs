@@ -131,6 +131,40 @@ fn no_process_outlives_a_launcher_that_is_killed() {
 }
 
 #[test]
+fn a_shells_own_children_are_spared_and_its_limits_raised() {
+    let script = r#"ulimit -Sn 64; exec "$0" run -n 30 -- echo line > >(sleep 0.5; wc -l)"#;
+    assert_ends(Command::new("bash").args(["-c", script, crate::TAGWIRE]), 0, &["30"]);
+}
+
+#[test]
+fn a_reader_that_stalls_does_not_keep_ranks_alive() {
+    let script = "echo $$; [ $PMI_RANK = 1 ] && exec sleep 600; sleep 0.2; timeout 1 yes >&2";
+    let (mut job, processes) = started(&mut ranks("-n 2 --grace 10ms", script), 2);
+    assert_gone(&processes);
+    kill_process(Pid::from_child(&job), Signal::TERM).unwrap();
+    assert!(!job.wait().unwrap().success());
+}
+
+#[test]
+fn ctrl_c_reaches_ranks_in_any_process_group() {
+    // `script` gives the job a terminal.
+    let rank = "echo ready; [ $PMI_RANK = 0 ] && exec sleep 600; exec timeout 600 sleep 600";
+    let mut terminal = Command::new("script");
+    terminal.args([
+        "-qec",
+        r#"exec "$TAGWIRE" run -n 2 --grace off -- sh -c "$RANK""#,
+        "/dev/null",
+    ]);
+    terminal.envs([("TAGWIRE", crate::TAGWIRE), ("RANK", rank), ("SHELL", "/bin/sh")]);
+    let mut job = terminal.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let (mut keys, mut screen) = (job.stdin.take().unwrap(), job.stdout.take().unwrap());
+    screen.read_exact(&mut [0; 2 * "ready\r\n".len()]).unwrap();
+    std::thread::sleep(Duration::from_millis(200));
+    keys.write_all(b"\x03").unwrap();
+    assert_eq!(job.wait().unwrap().code(), Some(130));
+}
+
+#[test]
 fn bad_arguments_are_named() {
     assert_ends(&mut tagwire("run -n 2 -- ./no/such/program"), 127, &["./no/such/program"]);
     for count in ["0", "-1", "four", "1000000"] {
