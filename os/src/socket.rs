@@ -39,16 +39,22 @@ pub struct Listener(PrivateFd, Users);
 impl Listener {
     /// Takes `name`. Fails with `EADDRINUSE` if it is taken.
     pub fn bind(name: &str) -> Result<Self, OsError> {
-        let (users, fd) = (Users::of_this_namespace(), socket()?);
+        Self::bind_socket(socket()?, name)
+    }
+
+    /// The same, but callers cannot send descriptors, where the kernel can refuse them. Whoever is the
+    /// last to hold one, even unread, waits for it to close, and a stranger can make that take long.
+    pub fn bind_without_descriptors(name: &str) -> Result<Self, OsError> {
+        let fd = socket()?;
+        user::refuse_descriptors(fd.as_fd());
+        Self::bind_socket(fd, name)
+    }
+
+    fn bind_socket(fd: PrivateFd, name: &str) -> Result<Self, OsError> {
+        let users = Users::of_this_namespace();
         net::bind(&fd, &address(name)?).to("bind a local socket")?;
         net::listen(&fd, 4096).to("listen on a local socket")?;
         Ok(Self(fd, users))
-    }
-
-    /// Keeps callers from sending descriptors, where the kernel can. Whoever is the last to hold
-    /// one, even unread, waits for it to close, and a stranger can make that take long.
-    pub fn refuse_descriptors(&self) {
-        user::refuse_descriptors(self.0.as_fd());
     }
 
     /// The next waiting connection, if any.

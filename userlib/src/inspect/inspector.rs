@@ -34,8 +34,7 @@ struct Round {
 
 impl Inspector {
     pub fn new(config: &Config) -> Result<Self, OsError> {
-        let listener = Listener::bind(&socket::name(tagwire_os::random()?))?;
-        listener.refuse_descriptors();
+        let listener = Listener::bind_without_descriptors(&socket::name(tagwire_os::random()?))?;
         Ok(Self { listener, opened: Instant::now(), is_local: config.local, round: None })
     }
 

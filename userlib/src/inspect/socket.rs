@@ -1,6 +1,7 @@
 //! Where an endpoint is asked, and the form of its answer.
 //!
-//! To connect is to ask. The answer is one record: a line that names its version, and then JSON.
+//! To connect is to ask. The answer is one record: a line that names its version, and then the
+//! snapshot in postcard's encoding. Linking `serde_json` here would upset type inference in users' crates.
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
@@ -29,9 +30,8 @@ fn version() -> String {
 }
 
 pub(super) fn encode(snapshot: &Snapshot) -> Vec<u8> {
-    let mut record = format!("{}\n", version()).into_bytes();
-    serde_json::to_writer(&mut record, snapshot).expect("a snapshot has only plain fields");
-    record
+    let record = format!("{}\n", version()).into_bytes();
+    postcard::to_extend(snapshot, record).expect("a snapshot has only plain fields")
 }
 
 /// An answer that cannot be read.
@@ -42,7 +42,7 @@ pub enum Unreadable {
     Version(String),
     /// It is not a snapshot.
     #[error("its answer is malformed: {0}")]
-    Malformed(#[from] serde_json::Error),
+    Malformed(#[from] postcard::Error),
 }
 
 /// Reads an answer. It is inline so that only the command is built with the parser.
@@ -53,5 +53,5 @@ pub fn decode(record: &[u8]) -> Result<Snapshot, Unreadable> {
     if !line.ends_with(&format!(" format {FORMAT}")) {
         return Err(Unreadable::Version(line.chars().take(80).collect()));
     }
-    Ok(serde_json::from_slice(parts.next().unwrap_or_default())?)
+    Ok(postcard::from_bytes(parts.next().unwrap_or_default())?)
 }

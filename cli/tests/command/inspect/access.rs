@@ -55,10 +55,11 @@ fn pretend_to_be(process: u32) -> Listener {
 
 /// Gives every caller this first line, and an empty snapshot.
 fn answer_with(version: &str, listener: Listener) {
-    let answer = format!("{version}\n{}", serde_json::to_string(&Snapshot::default()).unwrap());
+    let answer =
+        postcard::to_extend(&Snapshot::default(), format!("{version}\n").into_bytes()).unwrap();
     thread::spawn(move || {
         while wait_readable([listener.as_fd()], Some(LONG)) == [true] {
-            let _ = listener.accept().unwrap().map(|caller| caller.send(answer.as_bytes(), &[]));
+            let _ = listener.accept().unwrap().map(|caller| caller.send(&answer, &[]));
         }
     });
 }

@@ -133,8 +133,7 @@ impl Tenancy {
             .for_each(|it| drop(fs::remove_file(it)));
         let running = open(&path("running"), OFlags::CREATE | OFlags::WRONLY).to(action)?;
         fcntl_lock(&running, FlockOperation::NonBlockingLockExclusive).to(action)?;
-        let listener = Listener::bind(&folder.socket())?;
-        listener.refuse_descriptors();
+        let listener = Listener::bind_without_descriptors(&folder.socket())?;
         set_mode(&path("running"), 0o644)
             .and(set_mode(&path("guests/socket"), 0o666))
             .to(action)?;
