@@ -116,7 +116,7 @@ impl Endpoint {
     ///
     /// - A send or write still goes, from a copy.
     /// - A receive or read is cancelled. A message that had matched goes to the next receive, although
-    ///   it may have been written to the slice too.
+    ///   it may have been written to the slice too. One that was too long for the slice stays cut short.
     /// - A transfer that is moving gets the endpoint's [timeout](crate::Config::timeout) to finish.
     ///   After that, its message fails with [`Error::Withdrawn`].
     pub fn scope<'env, R>(
@@ -300,7 +300,7 @@ impl Pending<'_> {
         if entries.is_empty() {
             return Ok(());
         }
-        let (mut next, mut failures) = (0, None);
+        let (mut next, mut failures, mut seen, mut searched) = (0, None, None, None);
         let awaited = AtomicU64::new(0);
         let what = || Id::from_bits(awaited.load(Relaxed)).map_or(Wait::News, Wait::Operation);
         let failed = self.endpoint.wait_until(what, |engine| {
@@ -314,11 +314,15 @@ impl Pending<'_> {
             }
             let Some(first) = entries.get(next) else { return Some(None) };
             awaited.store(first.id.to_bits(), Relaxed);
-            // The rest are looked at only when something has failed, or many would cost their square.
-            let is_news = failures.replace(engine.done().failures) != Some(engine.done().failures);
-            if !is_news && !first.is_done(engine) {
+            // Looking at the rest after each event would cost their square. The engine counts its own
+            // failures, and a message that ends within an element is found once events pause.
+            let (events, failed) = (Some(engine.done().events), Some(engine.done().failures));
+            let is_news = std::mem::replace(&mut failures, failed) != failed;
+            let is_calm = std::mem::replace(&mut seen, events) == events;
+            if !(is_news || first.is_done(engine) || is_calm && searched != events) {
                 return None;
             }
+            searched = events;
             entries.iter().find_map(|(key, it)| Some(Some((key, it.error(engine)?))))
         });
         self.endpoint.shared.with(|engine| match failed {

@@ -59,19 +59,23 @@ impl QueuePair {
     /// Posts all of `batch` in order and leaves it empty, or fails as [`post`](Self::post) would
     /// and posts none.
     pub fn post_all(&self, batch: &mut Vec<Work>) -> Result<(), Error> {
-        self.endpoint.shared.with(|engine| {
+        let posted = self.endpoint.shared.with(|engine| {
             let check = |engine: &mut Engine| engine.parts.pairs().check_batch(self.id, batch);
             check(engine).or_else(|_| {
                 engine.progress();
                 check(engine)
             })?;
-            engine.with_pairs(|pairs, port| {
-                batch.drain(..).try_for_each(|work| {
+            // What could not be posted is dropped outside the lock, as a buffer's owner may run code.
+            let mut rest = batch.drain(..);
+            let posted = engine.with_pairs(|pairs, port| {
+                rest.try_for_each(|work| {
                     let listens = work.listens();
-                    pairs.post(port, self.id, work, listens).map(drop).map_err(Error::from)
+                    pairs.post(port, self.id, work, listens).map(drop)
                 })
-            })
-        })
+            });
+            Ok(posted.map_err(|failure| (failure, Vec::from_iter(rest))))
+        });
+        posted.and_then(|posted| posted.map_err(|(failure, _)| failure.error()))
     }
 
     /// Sends its [alerts](super::Alert) to `channel` with `context`, or to none. Those that wait go

@@ -149,6 +149,26 @@ fn a_peers_end_fails_the_scope_although_other_receives_never_match() {
 }
 
 #[test]
+fn a_partial_element_fails_the_scope_although_other_receives_never_match() {
+    on_each_device(|bed| {
+        let Pair { a, b, to_b, .. } = bed.pair();
+        let (mut first, mut second) = ([0.0; 4], [0.0; 4]);
+        thread::scope(|threads| {
+            threads.spawn(|| {
+                thread::sleep(MOMENT);
+                a.send(to_b, 1, &[0; 7]).unwrap();
+            });
+            let outcome = b.scope(|scope| {
+                scope.irecv(NEVER, &mut first);
+                scope.irecv(1, &mut second);
+                Ok(())
+            });
+            assert!(matches!(outcome, Err(Error::PartialElement { len: 7, .. })));
+        });
+    });
+}
+
+#[test]
 fn closing_ends_a_scope() {
     let endpoint = Endpoint::open().unwrap();
     let mut row = [0.0; 4];

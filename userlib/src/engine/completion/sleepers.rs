@@ -15,8 +15,8 @@ use crate::arena::Id;
 pub struct Sleepers {
     /// Whether leaving the engine has to look at any of the rest.
     pub is_watched: bool,
-    /// Woken by whatever happens.
-    any: Vec<Waker>,
+    /// Woken by whatever happens. The key is what `Waker::will_wake` compares.
+    any: HashMap<[usize; 2], Waker>,
     /// Woken by one operation each.
     futures: HashMap<Id, Waker>,
     /// Wakers run users' code, even in `drop`, so they are woken outside the lock.
@@ -57,10 +57,9 @@ impl Sleepers {
         self.is_watched = true;
         match operation {
             Some(id) => self.futures.insert(id, waker),
-            None if self.any.iter().any(|other| other.will_wake(&waker)) => Some(waker),
             None => {
-                self.any.push(waker);
-                None
+                let key = [waker.data().addr(), std::ptr::from_ref(waker.vtable()).addr()];
+                self.any.insert(key, waker)
             }
         }
     }
@@ -76,7 +75,7 @@ impl Sleepers {
         if std::mem::replace(&mut self.seen, events) == events {
             return false;
         }
-        self.due.append(&mut self.any);
+        self.due.extend(self.any.drain().map(|(_, waker)| waker));
         // Any one of them may belong to a task that no longer polls it.
         if needs_a_thread {
             self.due.extend(self.futures.drain().map(|(_, waker)| waker));

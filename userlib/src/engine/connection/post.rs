@@ -141,6 +141,7 @@ impl Pairs<'_> {
             && self.try_send(port, id, work.flags(), work.data, work.buffer.0.view())
         {
             return Ok(if listens == Listens::QueueOnError {
+                self.transport.done.sleepers.dispose(work.buffer.0);
                 Id::NONE
             } else {
                 self.record(id, work, listens)
