@@ -66,7 +66,7 @@ fn solve(world: &World) -> Result<(), Error> {
     let mut grid = Vec::from_iter(points(rows.start - 1..rows.end + 1).map(guess));
     let (mut next, mut change, mut steps) = (grid.clone(), [f64::INFINITY], 0);
     while change[0] > TOLERANCE {
-        swap_edges(world, &mut grid)?;
+        swap_edges(world, &mut grid).map_err(|error| world.cause_of(error))?;
         change = [relax(&grid, &mut next)];
         world.all_reduce(&mut change, f64::max)?;
         std::mem::swap(&mut grid, &mut next);

@@ -1,14 +1,11 @@
-//! Delivering what was sent before a link, an endpoint or the process ends.
+//! Delivering what was sent before a link or an endpoint ends.
 
 use std::future::Ready;
 use std::io::Write;
 use std::pin::{Pin, pin};
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
-
-use tagwire_os::PerProcess;
 
 use crate::engine::Engine;
 use crate::engine::waiters::Wait;
@@ -20,34 +17,7 @@ const ASK_EVERY: Duration = Duration::from_secs(1);
 /// How long to repeat our last word, that we hold nothing. If it is lost, a peer only warns needlessly.
 const LAST_WORD: Duration = Duration::from_millis(250);
 
-/// The endpoints that the process's exit must wait for.
-static OPEN: PerProcess<Mutex<Vec<Weak<Shared>>>> = PerProcess::new();
-
-tagwire_os::at_exit!({
-    let open = OPEN.get().lock().unwrap_or_else(PoisonError::into_inner).clone();
-    // A signal handler may have called `exit` from within the engine.
-    for shared in open.iter().filter_map(Weak::upgrade).filter(|it| !it.is_held_by_this_thread()) {
-        // The program's handlers must not run after its own end.
-        let pause = |step: Duration| {
-            let start = Instant::now();
-            while start.elapsed() < step {
-                if !shared.with(Engine::progress) {
-                    std::thread::sleep(step / 32);
-                }
-            }
-        };
-        if shared.drain(None, None, pause).is_err() {
-            log!(
-                WARN,
-                "{} exits with messages that a stopped receiver has not taken",
-                shared.address
-            );
-        }
-        shared.print_stats(shared.with(|engine| engine.stats()));
-    }
-});
-
-fn blocking(pause: impl Fn(Duration)) -> impl Fn(Duration) -> Ready<()> {
+pub fn blocking(pause: impl Fn(Duration)) -> impl Fn(Duration) -> Ready<()> {
     move |step| {
         pause(step);
         std::future::ready(())
@@ -55,7 +25,7 @@ fn blocking(pause: impl Fn(Duration)) -> impl Fn(Duration) -> Ready<()> {
 }
 
 /// Runs a future whose pauses are [`blocking`].
-fn at_once<R>(future: Pin<&mut impl Future<Output = R>>) -> R {
+pub fn at_once<R>(future: Pin<&mut impl Future<Output = R>>) -> R {
     match future.poll(&mut Context::from_waker(Waker::noop())) {
         Poll::Ready(outcome) => outcome,
         Poll::Pending => unreachable!("it awaits only its pauses"),
@@ -73,21 +43,15 @@ fn steps() -> impl FnMut() -> Duration {
 
 impl Shared {
     /// Prints once, when the endpoint closes or the process exits, if the user asked for it.
-    fn print_stats(&self, stats: Stats) {
+    pub fn print_stats(&self, stats: Stats) {
         if self.owes_stats.swap(false, Relaxed) {
             let line = format!("tagwire: stats address={} {stats}\n", self.address);
             let _ = std::io::stderr().write_all(line.as_bytes());
         }
     }
 
-    pub fn deliver_at_exit(self: &Arc<Self>) {
-        let mut open = OPEN.get().lock().unwrap_or_else(PoisonError::into_inner);
-        open.retain(|other| other.strong_count() > 0);
-        open.push(Arc::downgrade(self));
-    }
-
     /// [`drain_async`](Self::drain_async), with a pause that blocks.
-    fn drain(
+    pub fn drain(
         &self,
         peer: Option<Peer>,
         patience: Option<Duration>,
@@ -142,6 +106,18 @@ impl Shared {
         }
         outcome
     }
+
+    /// Tells the neighbours in its job, if it has one, that this rank has finished.
+    pub async fn leave_job<Pause: Future>(&self, pause: impl Fn(Duration) -> Pause) {
+        if self.with(|engine| engine.with_job(|job| job.roster.leave())).is_some() {
+            let mut next_step = steps();
+            while !self.with(Engine::has_left_job) {
+                pause(next_step()).await;
+            }
+            // A network device may still have to repeat the last word.
+            let _ = self.drain_async(None, None, pause).await;
+        }
+    }
 }
 
 impl Endpoint {
@@ -182,13 +158,6 @@ impl Endpoint {
         self.drain(None, self.shared.timeout)
     }
 
-    /// Closes it where no caller could be told of a failure.
-    pub(crate) fn close_or_warn(&self) {
-        if self.close(self.shared.timeout).is_err() {
-            log!(WARN, "{} closed with messages that no receiver had taken", self.address());
-        }
-    }
-
     /// Closes it from an exit handler, so that peers on other hosts hear of the end at once.
     #[doc(hidden)]
     pub fn close_at_exit(&self) {
@@ -224,14 +193,7 @@ impl Endpoint {
     ) -> Result<(), Error> {
         self.shared.with(Engine::stop_receiving);
         let delivered = self.shared.drain_async(None, Some(patience), &pause).await;
-        if self.shared.with(|engine| engine.with_job(|job| job.roster.leave())).is_some() {
-            let mut next_step = steps();
-            while !self.shared.with(Engine::has_left_job) {
-                pause(next_step()).await;
-            }
-            // A network device may still have to repeat the last word to the neighbours.
-            let _ = self.shared.drain_async(None, None, &pause).await;
-        }
+        self.shared.leave_job(pause).await;
         self.shut();
         delivered
     }

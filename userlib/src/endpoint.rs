@@ -238,7 +238,9 @@ impl Drop for Owner {
             // The helper did not come with the fork, and the engine may have been in use.
             return std::mem::forget((self.helper.take(), endpoint.clone()));
         }
-        endpoint.close_or_warn();
+        if endpoint.close(endpoint.shared.timeout).is_err() {
+            log!(WARN, "{} closed with messages that no receiver had taken", endpoint.address());
+        }
         if let Some(helper) = self.helper.take() {
             helper.stop(&endpoint.shared);
         }

@@ -49,6 +49,7 @@ mod endpoint;
 mod engine;
 mod envelope;
 mod error;
+mod exit;
 mod forms;
 mod group;
 mod header;

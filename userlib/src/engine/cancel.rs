@@ -219,7 +219,9 @@ impl Engine {
         let was_told = transport.done.operations.iter().any(|(_, it)| hears(it));
         let was_told = self.parts.pairs().lose(peer, cause) || was_told;
         self.settle_all(error, is_named);
-        if was_left_unread && !was_told {
+        // A rank that has finished need not have read its neighbours' notices.
+        let has_finished = self.parts.job.as_ref().is_some_and(|it| it.has_finished(peer.address));
+        if was_left_unread && !was_told && !has_finished {
             // Those sends were over at once, so no operation is left to fail.
             self.done().report_stray(subject(Kind::Active, peer), error);
         }
@@ -227,7 +229,7 @@ impl Engine {
             let lost = Error::Peer { address: peer.address, cause: Cause::Lost };
             self.done().report_stray(subject(Kind::Receive, peer), lost);
         }
-        self.parts.job.iter_mut().for_each(|job| job.on_link_end(peer.address));
+        self.parts.job.iter_mut().for_each(|job| job.on_link_end(peer.address, error));
         self.done().events += 1;
     }
 

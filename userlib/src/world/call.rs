@@ -7,7 +7,7 @@ use super::World;
 use crate::engine::Engine;
 use crate::engine::waiters::Wait;
 use crate::header::{Channel, Packet};
-use crate::{Envelope, Error, Fault, MAX_INJECT, Match, Peer, Scope, Status, Tag};
+use crate::{Cause, Envelope, Error, Fault, MAX_INJECT, Match, Peer, Scope, Status, Tag};
 
 /// How long to wait for news of why a rank has gone. It may have ended because another had.
 const NEWS: Duration = Duration::from_secs(1);
@@ -58,11 +58,15 @@ impl World {
         engine.parts.mq.broken.get(&self.0.number).copied()
     }
 
-    /// The rank's failure that lies behind an error, if any does.
+    /// Turns an error that names a peer into the [`Error::Rank`] that lies behind it, if one does. As
+    /// news of a death takes a moment, it may wait up to a second.
     #[cold]
-    pub(super) fn find_cause(&self, error: Error) -> Option<Error> {
-        matches!(error, Error::Peer { .. } | Error::Withdrawn).then_some(())?;
-        self.endpoint().wait_for(|| Wait::News, Some(NEWS), |engine| self.failure(engine))
+    pub fn cause_of(&self, error: Error) -> Error {
+        if !matches!(error, Error::Peer { .. } | Error::Withdrawn) {
+            return error;
+        }
+        let endpoint = self.endpoint();
+        endpoint.wait_for(|| Wait::News, Some(NEWS), |engine| self.failure(engine)).unwrap_or(error)
     }
 
     /// Tells the whole job, since other ranks may be waiting for this one.
@@ -105,18 +109,18 @@ impl Call<'_> {
     #[cold]
     fn explain(self, error: Error) -> Error {
         let world = self.world;
-        world.find_cause(error).unwrap_or_else(|| match error {
-            Error::Rank { .. } => error,
+        match world.cause_of(error) {
+            cause @ Error::Rank { .. } => cause,
             Error::Truncated { .. } => world.declare(self.rank, Fault::Disagreed),
-            Error::Peer { address, .. } => world.declare(
-                world.rank_of(Peer::unconnected(address)).unwrap_or(self.rank),
-                Fault::Absent,
-            ),
+            Error::Peer { address, cause } if !matches!(cause, Cause::Os(_)) => {
+                let rank = world.rank_of(Peer::unconnected(address));
+                world.declare(rank.unwrap_or(self.rank), Fault::Absent)
+            }
             _ => {
                 world.declare(self.rank, Fault::Absent);
                 error
             }
-        })
+        }
     }
 
     pub fn send(self, to: usize, bytes: &[u8]) -> Result<(), Error> {

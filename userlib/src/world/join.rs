@@ -1,7 +1,6 @@
-//! How a process joins its job, and how it leaves.
+//! How a process joins its job.
 
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
 
 use tagwire_os::PerProcess;
 
@@ -12,9 +11,6 @@ use crate::{Address, Config, Endpoint, Error, OpenError};
 
 /// Each world's number has room for its first rank's, and for thousands of splits.
 const MAX_RANKS: u32 = 1 << 20;
-/// How long a rank that fails because another has waits, so that launchers and the other ranks see
-/// the cause before its effect.
-const PRECEDENCE: Duration = Duration::from_millis(250);
 
 static JOINED: PerProcess<Mutex<Option<World>>> = PerProcess::new();
 
@@ -63,7 +59,7 @@ impl World {
             return Err(JoinError::launcher(cause));
         }
         let endpoint = Endpoint::open_with(config)?;
-        tagwire_os::on_exit(leave).map_err(OpenError::from)?;
+        crate::exit::heed_status().map_err(OpenError::from)?;
         // A neighbour may finish before this rank has all the addresses.
         endpoint.shared.with(|engine| engine.parts.job = Some(Box::new(Job::new(rank, size))));
         let addresses: Arc<[Address]> = match &mut launcher {
@@ -105,25 +101,4 @@ fn swap_addresses(
     launcher.finish()?;
     let addresses = all.into_iter().map(Address::from_bytes).collect::<Result<_, _>>();
     addresses.map_err(|error| JoinError::launcher(error.to_string()))
-}
-
-fn leave(status: u8) {
-    // It is locked if another thread is still joining.
-    let Some(world) = JOINED.get().try_lock().ok().and_then(|joined| joined.clone()) else {
-        return;
-    };
-    let endpoint = world.endpoint();
-    // A signal handler may have called `exit` from within the engine.
-    if endpoint.shared.is_held_by_this_thread() {
-        return;
-    }
-    if status == 0 {
-        return endpoint.close_or_warn();
-    }
-    let is_effect = |job: &mut Job| job.has_lost_a_rank || !job.roster.failures.is_empty();
-    if endpoint.shared.with(|engine| engine.with_job(is_effect)) == Some(true) {
-        endpoint.progress_until(PRECEDENCE, || false);
-    }
-    endpoint.shared.with(|engine| engine.with_job(|job| job.roster.desert()));
-    endpoint.close_at_exit();
 }

@@ -140,7 +140,7 @@ impl World {
     #[inline]
     pub fn send<T: Plain>(&self, rank: usize, tag: u64, values: &[T]) -> Result<(), Error> {
         let sent = self.endpoint().send_values(self.peer(rank)?, self.envelope(tag), values);
-        sent.map_err(|error| self.find_cause(error).unwrap_or(error))
+        sent.map_err(|error| self.cause_of(error))
     }
 
     /// Receives from a rank into `values`, and tells how many came.
@@ -148,7 +148,7 @@ impl World {
     pub fn recv<T: Plain>(&self, rank: usize, tag: u64, values: &mut [T]) -> Result<usize, Error> {
         let status =
             self.endpoint().recv_values(self.matching(tag).from_peer(self.peer(rank)?), values);
-        let status = status.map_err(|error| self.find_cause(error).unwrap_or(error))?;
+        let status = status.map_err(|error| self.cause_of(error))?;
         Ok(status.len / size_of::<T>())
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rustix::process::{Signal, getpid, kill_process};
+use rustix::process::{Pid, Signal, getpid, kill_process};
 use tagwire::{Error, Fault, Match, World};
 
 use super::{UDP, assert_finish, in_world};
@@ -90,6 +90,44 @@ fn a_world_without_the_dead_rank_goes_on() {
         assert_eq!((half.recv_any(1, &mut sum), sum), (Ok(((half.rank() + 2) % 3, 1)), [6]));
     });
     assert_finish(&mut program.ranks(6), 137, 5);
+}
+
+#[test]
+fn each_of_many_that_die_together_is_missed_in_its_own_world() {
+    let program = in_world(|world| {
+        let pair = world.split(world.rank() % 4, world.rank()).unwrap();
+        let mut processes = [0; 8];
+        world.all_gather(&[getpid().as_raw_pid()], &mut processes).unwrap();
+        gather_at(world, 0);
+        if world.rank() == 0 {
+            for signal in [Signal::STOP, Signal::KILL] {
+                let upper = processes[4..].iter().filter_map(|&it| Pid::from_raw(it));
+                upper.for_each(|process| kill_process(process, signal).unwrap());
+            }
+        }
+        assert_eq!(pair.recv_any::<u8>(1, &mut []), Err(died(1)));
+    });
+    assert_finish(&mut program.ranks(8), 137, 4);
+}
+
+#[test]
+fn finishing_delivers_what_was_started_and_troubles_no_other_thread() {
+    let program = in_world(|world| {
+        let endpoint = world.endpoint().clone();
+        std::thread::spawn(move || {
+            let _ = endpoint.recv(5, &mut []);
+            std::process::abort();
+        });
+        if world.rank() == 1 {
+            return drop(world.endpoint().isend(world.peer(0).unwrap(), 1, vec![7; 1 << 20]));
+        }
+        std::thread::sleep(Duration::from_millis(200));
+        assert_eq!(world.endpoint().recv_vec::<u8>(1).unwrap().buffer, [7; 1 << 20]);
+        assert!(matches!(world.recv::<u8>(1, 1, &mut []), Err(Error::Peer { .. })));
+        assert_eq!(world.endpoint().take_error(), None);
+    });
+    program.passes_on(2);
+    assert_finish(program.ranks(2).envs(UDP), 0, 2);
 }
 
 #[test]

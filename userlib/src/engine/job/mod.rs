@@ -6,13 +6,16 @@ mod roster;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use tagwire_driver::Port;
+use tagwire_driver::context::Contexts;
+
 use self::roster::{Action, Notice, Roster};
 use super::Engine;
 use super::mq::world_of;
 use super::operation::{Stage, Target};
 use crate::header::{self, Channel, Packet};
 use crate::matching::Pattern;
-use crate::{Address, Error, Fault, Kind, Peer, Tag};
+use crate::{Address, Cause, Error, Fault, Kind, Peer, Tag};
 
 const FAULTS: [Fault; 3] = [Fault::Died, Fault::Absent, Fault::Disagreed];
 
@@ -41,6 +44,10 @@ impl Job {
 
     pub fn rank_of(&self, address: Address) -> Option<u32> {
         self.ranks.get(&address).copied()
+    }
+
+    pub(super) fn has_finished(&self, address: Address) -> bool {
+        self.rank_of(address).is_some_and(|rank| self.roster.finished.contains(&rank))
     }
 
     pub fn neighbours(&self) -> impl Iterator<Item = Address> {
@@ -90,11 +97,18 @@ impl Job {
         Packet::new(header::ROSTER, self.roster.own.into(), kind).with_value(high << 32 | low)
     }
 
-    pub(super) fn on_link_end(&mut self, address: Address) {
+    pub(super) fn on_link_end(&mut self, address: Address, error: Error) {
         if let Some(rank) = self.rank_of(address) {
             self.has_lost_a_rank = true;
-            self.roster.on_lost(rank);
+            self.on_lost(rank, error);
         }
+    }
+
+    fn on_lost(&mut self, rank: u32, error: Error) {
+        if matches!(error, Error::Peer { cause: Cause::Os(_), .. }) {
+            log!(WARN, "rank {rank} may be taken for dead: {error}");
+        }
+        self.roster.on_lost(rank);
     }
 }
 
@@ -130,6 +144,17 @@ impl Engine {
         job.roster.heir().is_some_and(|heir| !heir.is_some_and(&mut is_unheard))
     }
 
+    /// Tells peers on the network at once that this process is ending. Its operations stay pending.
+    pub fn hang_up(&mut self) {
+        let transport = &mut self.parts.transport;
+        let links = transport.peers.states(None).map(|state| state.peer.link);
+        for link in Vec::from_iter(links.filter(|&link| !Port::is_local(link))) {
+            transport.peers.on(link).is_broken = true;
+            transport.peers.set_ready(link, false);
+            self.port.close(link);
+        }
+    }
+
     /// Does the roster's next action.
     #[cold]
     pub(super) fn serve_roster(&mut self) {
@@ -143,7 +168,7 @@ impl Engine {
                         transport.answer(peer, job.packet(notice), Vec::new());
                     }
                     (Ok(_), _) => {}
-                    (Err(_), _) => job.roster.on_lost(rank),
+                    (Err(error), _) => job.on_lost(rank, error),
                 }
             }
             Action::Fail(rank, fault) => {

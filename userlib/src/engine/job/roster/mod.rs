@@ -25,7 +25,9 @@ pub enum Notice {
     /// It has.
     Granted,
     /// The sender has finished, and this was its left neighbour.
-    Left { left: Option<u32> },
+    Left {
+        left: Option<u32>,
+    },
     Failed(u32, Fault),
     /// The sender is a neighbour, and will not leave without a word.
     Hello,
@@ -89,11 +91,6 @@ impl Roster {
             self.stage = Stage::Leaving;
             self.ask_to_leave();
         }
-    }
-
-    /// Leaves with no word, so that the neighbours see a death.
-    pub fn desert(&mut self) {
-        (self.stage, self.right) = (Stage::Gone, None);
     }
 
     fn tell(&mut self, rank: Option<u32>, notice: Notice) {

@@ -52,9 +52,10 @@ impl Job {
     /// Takes one of the steps that are possible, if any is.
     fn step(&mut self) -> bool {
         let is_running = |rank: u32| self.is_running[rank as usize];
-        let busy = self.rosters.iter().filter(|it| {
-            is_running(it.own) && (!it.actions.is_empty() || it.stage == Stage::Gone)
-        });
+        let busy = self
+            .rosters
+            .iter()
+            .filter(|it| is_running(it.own) && (!it.actions.is_empty() || it.stage == Stage::Gone));
         let full = self.links.iter().filter(|((_, to), it)| is_running(*to) && !it.is_empty());
         let mut steps = Vec::from_iter(busy.map(|it| (None, it.own)));
         steps.extend(full.map(|(&(from, to), _)| (Some(from), to)));
