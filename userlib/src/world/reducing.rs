@@ -14,9 +14,11 @@ use crate::{Error, MAX_INJECT, Plain};
 const SHORT: usize = 8 << 10;
 const _: () = assert!(SHORT <= MAX_INJECT, "both ranks of a pair send a short vector first");
 /// A long vector is received in pieces that are combined while they are in the cache.
-const PIECE: usize = 64 << 10;
+const PIECE: usize = 16 << 10;
 /// The pieces that are sent ahead of the one that is awaited.
-const AHEAD: usize = 4;
+const AHEAD: usize = 16;
+/// Across the last edge a result goes straight back. In segments of this length, it does so from the cache.
+const SEGMENT: usize = 256 << 10;
 
 /// Combines another rank's bytes into this one's. It is told whether those are the lower rank's.
 type Combine<'a> = &'a dyn Fn(&mut [u8], &[u8], bool);
@@ -151,6 +153,10 @@ impl Reduction<'_> {
     fn halve(&mut self, bit: usize, values: &mut [u8]) -> Result<(), Error> {
         if bit == self.corners() {
             return Ok(());
+        }
+        if 2 * bit == self.corners() && values.len() > SEGMENT.max(self.width) {
+            let segment = (SEGMENT / self.width).max(1) * self.width;
+            return values.chunks_mut(segment).try_for_each(|part| self.halve(bit, part));
         }
         let (call, other) = (self.call, self.across(bit));
         let (lower, upper) = values.split_at_mut(values.len() / self.width / 2 * self.width);
