@@ -53,7 +53,12 @@ pub fn any() -> bool {
     exists(WaitId::All)
 }
 
-pub fn list() -> Vec<Pid> {
+pub fn descendants() -> Vec<Pid> {
+    let found = Task::process(std::process::id()).filter(|_| any()).map(|it| it.descendants());
+    found.into_iter().flatten().filter_map(|it| Pid::from_raw(it.id as i32)).collect()
+}
+
+fn list() -> Vec<Pid> {
     // `/proc` may be another PID namespace's, so the kernel has the last word.
     let listed = Task::all_processes().into_iter().flat_map(|it| [it.id, it.inner_id]);
     let listed = BTreeSet::from_iter(listed).into_iter().filter_map(|it| Pid::from_raw(it as i32));

@@ -9,6 +9,7 @@ mod output;
 mod pmi;
 
 use std::ffi::OsString;
+use std::io::{Read, Write};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
@@ -17,10 +18,10 @@ use std::time::{Duration, Instant};
 
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::{
-    Pid, Resource, Rlimit, getpgid, getpgrp, getpid, getppid, getrlimit, kill_process, setrlimit,
+    Pid, Resource, Rlimit, getpgid, getpgrp, getpid, getrlimit, kill_process, setrlimit,
 };
 use tagwire_os::signal::{Sender, Signal, Signals};
-use tagwire_os::{Attempt, wait_readable};
+use tagwire_os::{Attempt, inherited_stream, wait_readable};
 
 use self::children::Ending;
 use self::output::Output;
@@ -30,9 +31,10 @@ use crate::values::{DEVICE_HELP, count_in, time_limit};
 
 const PASSED_ON: [Signal; 6] =
     [Signal::INT, Signal::TERM, Signal::HUP, Signal::QUIT, Signal::USR1, Signal::USR2];
-/// What the keeper gets when the first process is killed.
+/// Ends a keeper that is left with only output to pass on, when the first process is killed.
 const ORPHANED: Signal = Signal::POWER;
-/// Set for the keeper alone.
+/// For the keeper alone: the socket on which it gets the signals to pass on, which would merge with
+/// others if they came as signals.
 const IS_KEEPER: &str = "TAGWIRE_RUN_KEEPER";
 /// What the ranks leave running gets this long to end by itself, as a `tee` of their output will.
 const AFTERMATH: Duration = Duration::from_secs(1);
@@ -67,19 +69,25 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> Outcome<ExitCode> {
     let signals = Signals::catch(&[&PASSED_ON[..], &[Signal::CHILD, ORPHANED]].concat())?;
     children::adopt_orphans()?;
-    if std::env::var_os(IS_KEEPER).is_none() {
+    let Ok(number) = std::env::var(IS_KEEPER) else {
         return mind_keeper(&signals).map(ExitCode::from);
-    }
-    let status = keep(&arguments, &signals);
+    };
+    let orders = inherited_stream(number.parse()?)?;
+    orders.set_nonblocking(true)?;
+    let status = keep(&arguments, &signals, &orders);
     children::kill_all(&[]);
     status.map(ExitCode::from)
 }
 
 fn mind_keeper(signals: &Signals) -> Outcome<u8> {
     // A shell that has become this process leaves it its children, such as the `tee` of `> >(tee log)`.
-    let inherited = children::list();
+    let inherited = children::descendants();
+    let (mut orders, theirs) = socket_for_a_child()?;
     let (mut command, mut words) = (Command::new(std::env::current_exe()?), std::env::args_os());
-    command.arg0(words.next().unwrap_or_default()).args(words).env(IS_KEEPER, "1");
+    command
+        .arg0(words.next().unwrap_or_default())
+        .args(words)
+        .env(IS_KEEPER, theirs.as_raw_fd().to_string());
     signals.prepare(&mut command, ORPHANED);
     let keeper = Pid::from_child(&command.spawn().to("start a process")?);
     let mut was_interrupted = false;
@@ -90,7 +98,9 @@ fn mind_keeper(signals: &Signals) -> Outcome<u8> {
             // The keeper has had a key's signal too, but a hang-up may be for this process alone.
             if PASSED_ON.contains(&signal) && (sender != Sender::Terminal || signal == Signal::HUP)
             {
+                // The signal itself acts only if the ranks have ended already.
                 let _ = kill_process(keeper, signal);
+                let _ = orders.write_all(&[signal.as_raw() as u8]);
             }
         }
         if let Some((_, ending)) = children::reap().find(|&(child, _)| child == keeper) {
@@ -108,7 +118,14 @@ fn mind_keeper(signals: &Signals) -> Outcome<u8> {
     Ok(ending.status())
 }
 
-fn keep(arguments: &Arguments, signals: &Signals) -> Outcome<u8> {
+/// The second end is left open in the next child.
+fn socket_for_a_child() -> Outcome<(UnixStream, UnixStream)> {
+    let (ours, theirs) = UnixStream::pair().to("make a socket")?;
+    fcntl_setfd(&theirs, FdFlags::empty())?;
+    Ok((ours, theirs))
+}
+
+fn keep(arguments: &Arguments, signals: &Signals, orders: &UnixStream) -> Outcome<u8> {
     let cores = cores::Cores::allowed()?;
     let size = arguments.ranks.unwrap_or(cores.count());
     // Each rank takes three descriptors here, and needs one for each of its peers.
@@ -125,7 +142,7 @@ fn keep(arguments: &Arguments, signals: &Signals) -> Outcome<u8> {
     pmi::serve(sockets)?;
     let mut output = output::pass_on(&mut ranks)?;
     let ranks = ranks.iter().map(Pid::from_child).map(Some).collect();
-    let Some(status) = supervise(ranks, arguments.grace, signals, &mut output) else {
+    let Some(status) = supervise(ranks, arguments.grace, (signals, orders), &mut output) else {
         return Ok(1);
     };
     // The reader may never take the rest.
@@ -141,8 +158,7 @@ fn start(
     rank: usize,
     size: usize,
 ) -> Outcome<(Child, UnixStream)> {
-    let (ours, theirs) = UnixStream::pair().to("make a socket for a rank")?;
-    fcntl_setfd(&theirs, FdFlags::empty())?;
+    let (ours, theirs) = socket_for_a_child()?;
     let (program, rest) = arguments.command.split_first().expect("clap requires a command");
     let mut command = Command::new(program);
     let numbers = [("PMI_RANK", rank), ("PMI_SIZE", size), ("PMI_FD", theirs.as_raw_fd() as usize)];
@@ -161,26 +177,28 @@ fn start(
 fn supervise(
     mut ranks: Vec<Option<Pid>>,
     grace: Duration,
-    signals: &Signals,
+    (signals, mut orders): (&Signals, &UnixStream),
     output: &mut Output,
 ) -> Option<u8> {
-    let (parent, mut failure) = (getppid(), None::<Ending>);
+    let mut failure = None::<Ending>;
     let (mut deadline, mut was_warned) = (None::<Instant>, false);
     loop {
         let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-        wait_readable([signals.as_fd()], left);
+        wait_readable([signals.as_fd(), orders.as_fd()], left);
+        let mut numbers = Vec::new();
+        // Only its end is a success.
+        if orders.read_to_end(&mut numbers).is_ok() {
+            return None;
+        }
+        for signal in numbers.into_iter().filter_map(|it| Signal::from_named_raw(it.into())) {
+            ranks.iter().flatten().for_each(|&rank| _ = kill_process(rank, signal));
+        }
         while let Some((signal, sender)) = signals.take() {
-            if signal == ORPHANED {
-                return None;
-            }
-            // A terminal reaches only the ranks that have stayed in this process group.
-            let has_missed_it = |&&rank: &&Pid| match sender {
-                Sender::Terminal => getpgid(Some(rank)) != Ok(getpgrp()),
-                Sender::Process(sender) => sender == parent,
-            };
-            if PASSED_ON.contains(&signal) {
-                let missed = ranks.iter().flatten().filter(has_missed_it);
-                missed.for_each(|&rank| _ = kill_process(rank, signal));
+            // A key's signal reaches only the ranks that have stayed in this process group.
+            if sender == Sender::Terminal && [Signal::INT, Signal::QUIT].contains(&signal) {
+                let apart =
+                    ranks.iter().flatten().filter(|&&it| getpgid(Some(it)) != Ok(getpgrp()));
+                apart.for_each(|&rank| _ = kill_process(rank, signal));
             }
         }
         for (child, ending) in children::reap() {
