@@ -300,10 +300,10 @@ impl Pending<'_> {
         if entries.is_empty() {
             return Ok(());
         }
-        let (mut next, mut failures, mut seen, mut searched) = (0, None, None, None);
+        let mut next = 0;
         let awaited = AtomicU64::new(0);
         let what = || Id::from_bits(awaited.load(Relaxed)).map_or(Wait::News, Wait::Operation);
-        let failed = self.endpoint.wait_until(what, |engine| {
+        let mut look = |engine: &mut Engine, failures: &mut Option<u64>| {
             let is_over = |entry: Entry, engine: &mut Engine| {
                 entry.is_done(engine) && entry.error(engine).is_none()
             };
@@ -314,17 +314,22 @@ impl Pending<'_> {
             }
             let Some(first) = entries.get(next) else { return Some(None) };
             awaited.store(first.id.to_bits(), Relaxed);
-            // Looking at the rest after each event would cost their square. The engine counts its own
-            // failures, and a message that ends within an element is found once events pause.
-            let (events, failed) = (Some(engine.done().events), Some(engine.done().failures));
-            let is_news = std::mem::replace(&mut failures, failed) != failed;
-            let is_calm = std::mem::replace(&mut seen, events) == events;
-            if !(is_news || first.is_done(engine) || is_calm && searched != events) {
+            // The rest are looked at only when something has failed, or many would cost their square.
+            let is_news = failures.replace(engine.done().failures) != Some(engine.done().failures);
+            if !is_news && !first.is_done(engine) {
                 return None;
             }
-            searched = events;
             entries.iter().find_map(|(key, it)| Some(Some((key, it.error(engine)?))))
-        });
+        };
+        // The engine takes a partial element for a success, so the search is also repeated in time.
+        let mut patience = Duration::from_millis(100);
+        let failed = loop {
+            let mut failures = None;
+            match self.endpoint.wait_for(what, Some(patience), |it| look(it, &mut failures)) {
+                Some(failed) => break failed,
+                None => patience = patience.saturating_mul(2),
+            }
+        };
         self.endpoint.shared.with(|engine| match failed {
             None => entries.drain().for_each(|entry| engine.done().release(entry.id)),
             Some((key, _)) => engine.done().release(entries.remove(key).id),

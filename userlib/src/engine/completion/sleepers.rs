@@ -75,7 +75,11 @@ impl Sleepers {
         if std::mem::replace(&mut self.seen, events) == events {
             return false;
         }
-        self.due.extend(self.any.drain().map(|(_, waker)| waker));
+        if !self.any.is_empty() {
+            // Draining takes time in proportion to the capacity.
+            self.any.shrink_to(2 * self.any.len());
+            self.due.extend(self.any.drain().map(|(_, waker)| waker));
+        }
         // Any one of them may belong to a task that no longer polls it.
         if needs_a_thread {
             self.due.extend(self.futures.drain().map(|(_, waker)| waker));
