@@ -82,7 +82,15 @@ TAGGED = {
 }
 COLLECTIVES = {"collective-barrier": Case("barrier", 8, US, "Barrier")} | {
     f"collective-{loop}-{size}": Case(loop, size, US, f"{loop.capitalize()}, {describe_size(size)}")
-    for loop in "broadcast gather scatter all-gather reduce all-reduce all-to-all".split()
+    for loop in [
+        "broadcast",
+        "gather",
+        "scatter",
+        "all-gather",
+        "reduce",
+        "all-reduce",
+        "all-to-all",
+    ]
     for size in (8, 512, 8 * KIB, 128 * KIB, 4 * MIB)
 }
 CASES = TAGGED | COLLECTIVES
