@@ -212,16 +212,7 @@ impl Endpoint {
     /// or are claimed too. Its sender gets [`Error::Refused`]. The filter must not use the endpoint.
     #[doc(hidden)]
     pub fn admit_only(&self, admits: impl Fn(Tag) -> bool + Send + 'static) {
-        self.shared.with(|engine| {
-            let parts = &mut engine.parts;
-            parts
-                .mq
-                .discard_if(&mut parts.transport, Error::Refused, |it| !admits(it.packet.tag()));
-            parts.mq.refuse_claimed(&mut parts.transport, |it| !admits(it.packet.tag()));
-            let replaced = parts.filter.replace(Box::new(admits));
-            engine.work_if_any();
-            replaced
-        });
+        self.shared.with(|engine| engine.admit_only(Box::new(admits)));
     }
 
     /// Whether both are handles to one endpoint.

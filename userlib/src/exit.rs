@@ -57,6 +57,10 @@ impl Shared {
         if as_rank == Some(true) && !has_finished {
             pause(PRECEDENCE);
         }
+        if has_finished {
+            // Or two ranks could each wait for the other to receive.
+            self.with(|engine| engine.admit_only(Box::new(|_| false)));
+        }
         // A rank never drops its endpoint, which is what gives unfinished sends their time.
         if self.drain(None, has_finished.then_some(self.timeout), pause).is_err() {
             log!(WARN, "{} exits with messages that their receiver has not taken", self.address);

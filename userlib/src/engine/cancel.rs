@@ -4,7 +4,7 @@ use tagwire_driver::Loan;
 use tagwire_driver::context::{Cause, Contexts, Link};
 
 use super::Engine;
-use super::dispatch::Parts;
+use super::dispatch::{Filter, Parts};
 use super::mq::Arrival;
 use super::operation::{Operation, Stage, Target};
 use super::transport::peers::Answer;
@@ -240,6 +240,17 @@ impl Engine {
         transport.done.events += 1;
         mq.discard_if(transport, Error::Closed, |_| true);
         self.work_if_any();
+    }
+
+    /// Refuses the messages that `admits` does not pick, unless a receive is posted for them. Gives
+    /// back the filter before, to be dropped outside the lock.
+    pub fn admit_only(&mut self, admits: Filter) -> Option<Filter> {
+        let Parts { transport, mq, filter, .. } = &mut self.parts;
+        mq.discard_if(transport, Error::Refused, |it| !admits(it.packet.tag()));
+        mq.refuse_claimed(transport, |it| !admits(it.packet.tag()));
+        let replaced = filter.replace(admits);
+        self.work_if_any();
+        replaced
     }
 
     /// Fails all that is pending, and ends every link.

@@ -131,6 +131,14 @@ fn finishing_delivers_what_was_started_and_troubles_no_other_thread() {
 }
 
 #[test]
+fn ranks_that_finish_do_not_wait_for_each_other_to_receive() {
+    let program = in_world(|world| {
+        drop(world.endpoint().isend(world.peer(1 - world.rank()).unwrap(), 1, vec![0; 1 << 20]));
+    });
+    assert_finish(program.ranks(2).env("TAGWIRE_TIMEOUT", "off"), 0, 2);
+}
+
+#[test]
 fn a_rank_that_has_finished_is_not_dead_and_hides_no_death() {
     let program = in_world(|world| match world.rank() {
         0 => {

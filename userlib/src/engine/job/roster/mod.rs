@@ -15,6 +15,9 @@ use std::collections::{BTreeSet, HashSet, VecDeque};
 
 use crate::Fault;
 
+/// How many ranks are called at once in a wide gap, as each on a silent host takes a whole timeout.
+const SCOUTS: usize = 256;
+
 /// What ranks tell each other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Notice {
@@ -64,6 +67,8 @@ pub struct Roster {
     /// The ranks that would say so before they left, and have not.
     answerable: HashSet<u32>,
     pub finished: BTreeSet<u32>,
+    /// The ranks that have been found gone since the first failure.
+    lost: HashSet<u32>,
     pub actions: VecDeque<Action>,
 }
 
@@ -72,8 +77,8 @@ impl Roster {
         let (left, right) = (own.checked_sub(1), Some(own + 1).filter(|&it| it < size));
         let actions = left.into_iter().chain(right).map(Action::Watch).collect();
         let (failures, answerable) = (Vec::new(), left.into_iter().chain(right).collect());
-        let (stage, finished) = (Stage::Present, BTreeSet::new());
-        Self { own, size, left, right, stage, failures, answerable, finished, actions }
+        let (stage, finished, lost) = (Stage::Present, BTreeSet::new(), HashSet::new());
+        Self { own, size, left, right, stage, failures, answerable, finished, lost, actions }
     }
 
     pub fn neighbours(&self) -> impl Iterator<Item = u32> + use<> {
@@ -165,12 +170,17 @@ impl Roster {
 
     /// The link to `rank` has ended, or could not be made.
     pub fn on_lost(&mut self, rank: u32) {
+        self.lost.extend(self.failures.first().map(|_| rank));
         // One that is leaving has handed its right neighbour over, which may be gone before it hears so.
         let is_right = self.right == Some(rank) && self.stage == Stage::Present;
         if is_right || self.left == Some(rank) && self.stage != Stage::Gone {
             match self.answerable.remove(&rank) {
                 true if !self.has_died(rank) => self.fail(rank, Fault::Died),
-                _ => self.step_over(rank),
+                _ => {
+                    self.step_over(rank);
+                    let scouts = Vec::from_iter(self.beyond(rank).take(SCOUTS));
+                    self.actions.extend(scouts.into_iter().map(Action::Watch));
+                }
             }
             self.search_gaps();
         }
@@ -180,14 +190,24 @@ impl Roster {
         self.failures.contains(&(rank, Fault::Died))
     }
 
+    /// The ranks on the far side of `rank` that may still be there, the nearest first.
+    fn beyond(&self, rank: u32) -> impl Iterator<Item = u32> {
+        let step = if rank < self.own { -1 } else { 1 };
+        let next = move |it: &u32| it.checked_add_signed(step).filter(|&it| it < self.size);
+        let is_gone = |it: &u32| self.lost.contains(it) || self.finished.contains(it);
+        std::iter::successors(next(&rank), next).filter(move |it| !is_gone(it))
+    }
+
     fn step_over(&mut self, rank: u32) {
-        if self.neighbours().any(|it| it == rank) {
-            self.share_across(rank);
+        if self.neighbours().all(|it| it != rank) {
+            return;
         }
+        self.share_across(rank);
+        let next = self.beyond(rank).next();
         if self.right == Some(rank) {
-            self.right = self.watch(Some(rank + 1).filter(|&it| it < self.size));
-        } else if self.left == Some(rank) {
-            self.left = self.watch(rank.checked_sub(1));
+            self.right = self.watch(next);
+        } else {
+            self.left = self.watch(next);
             self.ask_to_leave();
         }
     }
