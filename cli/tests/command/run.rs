@@ -147,9 +147,11 @@ fn a_reader_that_stalls_does_not_keep_ranks_alive() {
 
 #[test]
 fn ctrl_c_reaches_ranks_in_any_process_group() {
-    // `script` gives the job a terminal.
-    let rank = "echo ready; [ $PMI_RANK = 0 ] && exec sleep 600; exec timeout 600 sleep 600";
-    let mut terminal = Command::new("script");
+    // `script` gives the job a terminal, and `timeout` leaves the process group.
+    let rank = "echo ready; [ $PMI_RANK = 0 ] && exec sleep 60; exec timeout 60 sleep 60";
+    let mut terminal = Command::new("env");
+    // Tests that run in the background have SIGINT ignored.
+    terminal.args(["--default-signal=INT", "script"]);
     terminal.args([
         "-qec",
         r#"exec "$TAGWIRE" run -n 2 --grace off -- sh -c "$RANK""#,
