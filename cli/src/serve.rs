@@ -14,8 +14,8 @@ use crate::{Outcome, print};
 
 const NOTES: &str = "\
 While it runs, an endpoint whose device is this NIC, or `auto`, goes through it. It prints one line \
-when it is ready, and ends on SIGINT or SIGTERM. Endpoints trust only a service of root's or of \
-their own user.
+when it is ready, and ends on SIGINT, SIGTERM or SIGHUP. Endpoints trust only a service of root's \
+or of their own user.
 
 Example:
   sudo tagwire serve vfio:03:00.0,ip=192.0.2.1/24 --group hpc";
@@ -23,7 +23,7 @@ Example:
 #[derive(clap::Args)]
 #[command(after_help = NOTES)]
 pub struct Arguments {
-    /// The NIC, with its options: vfio:03:00.0, uio:03:00.0, xdp:eth0 or emu-eth
+    /// The NIC, with its options: vfio:03:00.0, uio:03:00.0, xdp:eth0, vhost-user:PATH or emu-eth
     device: DeviceSpec,
     /// Admit this user, by name or number; may be repeated [default: whoever runs it]
     #[arg(long, value_parser = user_id)]

@@ -11,7 +11,7 @@ Devices:
   udp:IP, udp:INTERFACE  A kernel socket, between any two machines
   xdp:INTERFACE          Any NIC through AF_XDP, while the kernel keeps it
   vfio:BDF, uio:BDF      A PCI NIC, as in vfio:03:00.0,ip=192.0.2.1/24
-  auto                   A free NIC that `tagwire bind` set aside, or else emu
+  auto                   A NIC that is served, a free one that `tagwire bind` set aside, or else emu
   emu-eth                An emulated virtio-net
   vhost-user:PATH        A port of DPDK, Open vSwitch or VPP
 

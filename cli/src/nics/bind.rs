@@ -36,7 +36,8 @@ pub struct Arguments {
     /// Let this user, by name or number, open it without privileges
     #[arg(long, conflicts_with = "uio", value_parser = user_id)]
     user: Option<u32>,
-    /// Take it even if it is up, carries a route, or is in another network namespace
+    /// Take it even if it is up, carries a route, has virtual functions that `bind` did not make, or is
+    /// in another network namespace
     #[arg(long)]
     force: bool,
 }
