@@ -9,10 +9,10 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
-use tagwire::connection::{ConnectError, Connection, ListenError, Options, Service};
+use tagwire::connection::{ConnectError, Connection, ListenError, Listener, Options, Service};
 use tagwire::{Address, Config, Endpoint, Error, Key, Match};
 
-use crate::bed::{PATHS, Pair, on_each_device};
+use crate::bed::{PATHS, Pair, on_each_device, on_host_b};
 use crate::common::{LONG, MOMENT, assert_lost, pattern};
 
 /// The whole of a runtime. It takes only futures that could be spawned.
@@ -170,8 +170,11 @@ async fn owned_requests_are_spawned_and_keep_their_endpoint_open() {
     assert!(matches!(a.departed(to_b).await, Error::Peer { .. }));
 }
 
-fn connected(client: &Endpoint, server: &Endpoint) -> (Connection, Connection) {
-    let listener = server.listen(Service::port(0), 1).unwrap();
+fn listen(server: &Endpoint) -> Listener {
+    server.listen(Service::port(0), 1).unwrap()
+}
+
+fn connected(client: &Endpoint, server: &Endpoint, listener: Listener) -> (Connection, Connection) {
     let host = server.host_addr().unwrap_or([127, 0, 0, 1].into());
     let destination = client.resolve_addr(host, listener.service().clone()).unwrap();
     let [calling, called] =
@@ -187,7 +190,7 @@ fn connected(client: &Endpoint, server: &Endpoint) -> (Connection, Connection) {
 fn a_connections_messages_are_awaited_and_survive_dropped_futures() {
     on_each_device(|bed| {
         let pair @ Pair { a, b, .. } = &bed.pair();
-        let (sender, receiver) = connected(a, b);
+        let (sender, receiver) = connected(a, b, on_host_b(|| listen(b)));
         let receive = || Box::pin(receiver.recv_async(usize::MAX));
         for len in PATHS {
             assert!(poll_once(pin!(receiver.recv_async(1))).is_pending());
@@ -214,12 +217,12 @@ fn a_connections_messages_are_awaited_and_survive_dropped_futures() {
 fn a_connections_limit_holds_however_its_buffer_is_made() {
     let (a, b) = (Endpoint::open().unwrap(), Endpoint::open().unwrap());
     for limit in [10, 20_000] {
-        let (sender, receiver) = connected(&a, &b);
+        let (sender, receiver) = connected(&a, &b, listen(&b));
         sender.send(&vec![1; limit + 1]).unwrap();
         let cut = block_on(receiver.recv_async(limit));
         assert!(matches!(cut, Err(Error::Truncated { len, .. }) if len == limit));
     }
-    let listener = b.listen(Service::port(0), 1).unwrap();
+    let listener = listen(&b);
     assert!(sleeps_until(|| b.close(LONG).unwrap(), listener.next()).is_none());
 }
 
