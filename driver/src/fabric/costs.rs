@@ -85,8 +85,12 @@ impl Costs {
         let into_pool = u64::from(class.costs[Step::IntoPool as usize]);
         let (out_of_pool, pull) = (quote & MAX_COST, quote >> COST_BITS & MAX_COST);
         let staged = if is_busy { into_pool + out_of_pool } else { into_pool.max(out_of_pool) };
-        // A pull costs more than its time if the sender must win its buffer's cache lines back.
-        let is_quicker = pull != 0 && pull + if len < BEYOND_CACHE { pull / 4 } else { 0 } < staged;
+        // Each way costs more than its time. After a pull the sender must win back the cache lines of
+        // its buffer, if those fit its cache. If not, a busy core's staging also evicts what does.
+        let is_cached = len < BEYOND_CACHE >> u32::from(is_busy);
+        let pull = pull + if is_cached { pull / 4 } else { 0 };
+        let staged = staged + if is_busy && !is_cached { staged / 3 } else { 0 };
+        let is_quicker = pull != 0 && pull < staged;
         class.transfers = class.transfers.wrapping_add(1);
         let is_trial = [2, 4, 16].contains(&class.transfers) || class.transfers % TRIAL_PERIOD == 0;
         is_quicker != is_trial
@@ -119,6 +123,7 @@ mod tests {
         let sides = &mut Default::default();
         assert!(pulls(sides, [1000, 1000, 1500], false) < 15);
         assert!(pulls(sides, [1000, 1000, 1500], true) > 625);
+        assert!(pulls(sides, [1000, 1000, 2200], true) > 625);
         assert!(pulls(sides, [1000, 1000, 5000], true) < 15);
         assert!(pulls(sides, [1000, 1000, 500], false) > 560);
         assert!(!sides[0].should_pull(SHORTEST - 1, 1 << COST_BITS | MAX_COST, true));
