@@ -184,7 +184,7 @@ DUELS = (
         {"latency-8": 0.75, "rate": 15, "stream-4m": 1.2},
     ),
     Duel(
-        "One-sided Open MPI through the loopback, encrypted, beside its own over plain TCP",
+        "One-sided Open MPI between two namespaces, encrypted, beside its own over plain TCP",
         "tw-mpi-udp",
         ("mpi-tcp",),
         dict.fromkeys(("window-put", "window-get", "window-fetch"), 0.8),

@@ -40,6 +40,8 @@ TIME_LIMIT = ("timeout", "-k", "5", "120")
 # Some peers listen on every interface, so all run where there is only loopback.
 ALONE = ("unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-")
 ALONE_WITH_CARD = (str(ROOT / "scripts/with-vendor-psm2"),)
+TWO_HOSTS = (str(ROOT / "scripts/two-hosts"),)
+ON_EACH = ["--host", "192.0.2.1,192.0.2.2", "--mca", "plm_rsh_agent", f"{TWO_HOSTS[0]} --on-second"]
 
 
 class RunError(Exception):
@@ -96,18 +98,15 @@ CONTESTANTS = {
     "ofi-tcp": Contestant("libfabric tcp", "ofi", {"FI_PROVIDER": "tcp"}),
     "tw-udp": on_device("Tagwire on udp:", "udp:127.0.0.1"),
     "tw-udp-off": on_device("Tagwire on udp:, security off", "udp:127.0.0.1", "off"),
+    # Within a host, Open MPI would reach a window through shared memory.
     "mpi-tcp": Contestant(
         "Open MPI tcp",
         "mpi",
-        {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,tcp", "OMPI_MCA_osc": "pt2pt"}
-        | {"OMPI_MCA_btl_tcp_if_include": "lo"},
+        {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,tcp", "OMPI_MCA_osc": "pt2pt"},
+        surroundings=TWO_HOSTS,
     ),
     "tw-mpi-udp": Contestant(
-        "Open MPI on udp:",
-        "mpi",
-        {"TAGWIRE_DEVICE": "udp:127.0.0.1", "TAGWIRE_LOCAL": "off", "OMPI_MCA_osc": "rdma"}
-        | {"OMPI_MCA_btl": "self,ofi"},
-        "--ofi",
+        "Open MPI on udp:", "mpi", {"TAGWIRE_DEVICE": "udp:eth0"}, "--ofi", TWO_HOSTS
     ),
     "tw-eth": on_device("Tagwire on emu-eth", "emu-eth"),
 }
@@ -188,7 +187,8 @@ class Arena:
         if contestant.interface:
             command = [str(self.tagwire), "exec", contestant.interface, "--", *command]
         if contestant.program.startswith("mpi"):
-            command = [*MPIRUN, "-np", "2", *command]
+            hosts = ON_EACH if contestant.surroundings == TWO_HOSTS else []
+            command = [*MPIRUN, *hosts, "-np", "2", *command]
         if contestant.program == "world":
             command = [str(self.tagwire), "run", "-n", "2", "--no-pin", "--", *command]
         version, *lines = self.launch(contestant, command).splitlines()
