@@ -14,8 +14,8 @@ use crate::sink::Sink;
 use crate::{Result, report};
 
 const SIMULATED: usize = 10_000;
-/// An eighth as many, so that tables which grow by doubling are just as full.
-const REAL: usize = SIMULATED / 8;
+/// A sixteenth as many, so that tables which grow by doubling are just as full.
+const REAL: usize = SIMULATED / 16;
 const LOOPBACK: &str = "udp:127.0.0.1";
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// A link frees its queues within a second of going idle.
