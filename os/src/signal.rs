@@ -8,7 +8,7 @@ use std::process::Command;
 
 use rustix::io::Errno;
 pub use rustix::process::Signal;
-use rustix::process::{Pid, getpid, getppid, set_parent_process_death_signal};
+use rustix::process::{getpid, getppid, set_parent_process_death_signal};
 
 use crate::{Attempt, OsError};
 
@@ -17,8 +17,8 @@ use crate::{Attempt, OsError};
 pub enum Sender {
     /// The kernel, as for a key that was pressed.
     Terminal,
-    /// One outside this PID namespace has no number.
-    Process(Option<Pid>),
+    /// Another process.
+    Process,
 }
 
 /// Signals that leave the process alone, and make this descriptor readable instead.
@@ -66,13 +66,8 @@ impl Signals {
         rustix::io::read(&self.descriptor, &mut record).ok()?;
         let word = |at: usize| i32::from_ne_bytes(std::array::from_fn(|byte| record[at + byte]));
         let signal = Signal::from_named_raw(word(offset_of!(libc::signalfd_siginfo, ssi_signo)))?;
-        Some(match word(offset_of!(libc::signalfd_siginfo, ssi_code)) {
-            libc::SI_KERNEL => (signal, Sender::Terminal),
-            _ => {
-                let process = Pid::from_raw(word(offset_of!(libc::signalfd_siginfo, ssi_pid)));
-                (signal, Sender::Process(process))
-            }
-        })
+        let is_kernels = word(offset_of!(libc::signalfd_siginfo, ssi_code)) == libc::SI_KERNEL;
+        Some((signal, if is_kernels { Sender::Terminal } else { Sender::Process }))
     }
 
     /// Lets the signals act on this thread again, those that have come already too.

@@ -180,6 +180,13 @@ impl Match {
         Self { packet: Packet::wanted(0.into(), 0.into(), Channel::UNTAGGED), source: Peer::ANY }
     }
 
+    /// The messages of a world's collectives, whatever they were called for.
+    #[inline]
+    pub(crate) fn collectives_of(world: u32) -> Self {
+        let (tag, mask) = (Tag { low: 0, high: world }, Tag { low: 0, high: u32::MAX });
+        Self { packet: Packet::wanted(tag, mask, Channel::COLLECTIVE), source: Peer::ANY }
+    }
+
     /// Only from this peer. Such a receive fails if the peer does.
     #[inline]
     #[must_use]

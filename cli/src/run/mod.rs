@@ -35,7 +35,7 @@ const PASSED_ON: [Signal; 6] =
 const ORPHANED: Signal = Signal::POWER;
 /// For the keeper alone: the socket on which it gets the signals to pass on, which would merge with
 /// others if they came as signals.
-const IS_KEEPER: &str = "TAGWIRE_RUN_KEEPER";
+const KEEPERS_SOCKET: &str = "TAGWIRE_RUN_KEEPER";
 /// What the ranks leave running gets this long to end by itself, as a `tee` of their output will.
 const AFTERMATH: Duration = Duration::from_secs(1);
 /// The time from SIGTERM to SIGKILL.
@@ -69,7 +69,7 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> Outcome<ExitCode> {
     let signals = Signals::catch(&[&PASSED_ON[..], &[Signal::CHILD, ORPHANED]].concat())?;
     children::adopt_orphans()?;
-    let Ok(number) = std::env::var(IS_KEEPER) else {
+    let Ok(number) = std::env::var(KEEPERS_SOCKET) else {
         return mind_keeper(&signals).map(ExitCode::from);
     };
     let orders = inherited_stream(number.parse()?)?;
@@ -87,7 +87,7 @@ fn mind_keeper(signals: &Signals) -> Outcome<u8> {
     command
         .arg0(words.next().unwrap_or_default())
         .args(words)
-        .env(IS_KEEPER, theirs.as_raw_fd().to_string());
+        .env(KEEPERS_SOCKET, theirs.as_raw_fd().to_string());
     signals.prepare(&mut command, ORPHANED);
     let keeper = Pid::from_child(&command.spawn().to("start a process")?);
     let mut was_interrupted = false;
@@ -164,7 +164,7 @@ fn start(
     let numbers = [("PMI_RANK", rank), ("PMI_SIZE", size), ("PMI_FD", theirs.as_raw_fd() as usize)];
     command.args(rest).envs(numbers.map(|(name, number)| (name, number.to_string())));
     // A job inside another launcher's is one of its own.
-    for name in [IS_KEEPER, "OMPI_COMM_WORLD_SIZE", "PMIX_NAMESPACE", "PMIX_RANK"] {
+    for name in [KEEPERS_SOCKET, "OMPI_COMM_WORLD_SIZE", "PMIX_NAMESPACE", "PMIX_RANK"] {
         command.env_remove(name);
     }
     command.stdin(if rank == 0 { Stdio::inherit() } else { Stdio::null() });

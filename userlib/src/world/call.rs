@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::World;
 use crate::engine::Engine;
 use crate::engine::waiters::Wait;
-use crate::header::{Channel, Packet};
+use crate::header::Channel;
 use crate::{Cause, Envelope, Error, Fault, MAX_INJECT, Match, Peer, Scope, Status, Tag};
 
 /// How long to wait for news of why a rank has gone. It may have ended because another had.
@@ -89,8 +89,7 @@ impl Call<'_> {
 
     #[inline]
     fn wanted(self, source: Peer) -> Match {
-        let mask = Tag { low: 0, high: u32::MAX };
-        Match { packet: Packet::wanted(self.tag, mask, Channel::COLLECTIVE), source }
+        Match::collectives_of(self.tag.high).from_peer(source)
     }
 
     #[inline]

@@ -149,14 +149,14 @@ impl World {
         let status =
             self.endpoint().recv_values(self.matching(tag).from_peer(self.peer(rank)?), values);
         let status = status.map_err(|error| self.cause_of(error))?;
-        Ok(status.len / size_of::<T>())
+        Ok(status.count::<T>())
     }
 
     /// Receives from any rank into `values`, and tells from which, and how many came.
     pub fn recv_any<T: Plain>(&self, tag: u64, values: &mut [T]) -> Result<(usize, usize), Error> {
         let status = self.endpoint().recv_values(self.matching(tag), values)?;
         let stranger = Error::Invalid("the message came from an endpoint that is no rank");
-        Ok((self.rank_of(status.peer).ok_or(stranger)?, status.len / size_of::<T>()))
+        Ok((self.rank_of(status.peer).ok_or(stranger)?, status.count::<T>()))
     }
 
     /// Makes a world of the ranks that give the same `colour`, in order of `key` and then of rank.
@@ -181,10 +181,7 @@ impl World {
 
 impl Drop for Members {
     fn drop(&mut self) {
-        self.directory.endpoint.shared.clean_up(|engine| {
-            engine.with_job(|job| job.remove_world(self.number));
-            engine.parts.mq.broken.remove(&self.number);
-        });
+        self.directory.endpoint.shared.clean_up(|engine| engine.remove_world(self.number));
     }
 }
 

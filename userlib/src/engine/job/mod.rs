@@ -13,9 +13,8 @@ use self::roster::{Action, Notice, Roster};
 use super::Engine;
 use super::mq::world_of;
 use super::operation::{Stage, Target};
-use crate::header::{self, Channel, Packet};
-use crate::matching::Pattern;
-use crate::{Address, Cause, Error, Fault, Kind, Peer, Tag};
+use crate::header::{self, Packet};
+use crate::{Address, Cause, Error, Fault, Kind, Match};
 
 const FAULTS: [Fault; 3] = [Fault::Died, Fault::Absent, Fault::Disagreed];
 
@@ -57,10 +56,6 @@ impl Job {
     #[inline]
     pub(super) fn has_work(&self) -> bool {
         !self.roster.actions.is_empty() && !self.addresses.is_empty()
-    }
-
-    pub fn remove_world(&mut self, world: u32) {
-        self.worlds.remove(&world);
     }
 
     /// `None` if the packet breaks the protocol.
@@ -130,6 +125,11 @@ impl Engine {
         self.work_if_any();
     }
 
+    pub fn remove_world(&mut self, world: u32) {
+        self.parts.job.iter_mut().for_each(|job| _ = job.worlds.remove(&world));
+        self.parts.mq.broken.remove(&world);
+    }
+
     /// Whether a rank that is leaving has nothing more to wait for.
     pub fn has_left_job(&mut self) -> bool {
         let Some(job) = self.parts.job.as_ref().filter(|it| !it.addresses.is_empty()) else {
@@ -193,9 +193,7 @@ impl Engine {
                 && world_of(it.packet, it.peer) == Some(world)
         });
         // A root that has run ahead may be waiting for the room that these take.
-        let (tag, mask) = (Tag { low: 0, high: world }, Tag { low: 0, high: u32::MAX });
-        let wanted = Packet::wanted(tag, mask, Channel::COLLECTIVE);
-        let pattern = Pattern::new(wanted.0, Peer::ANY.address.id());
+        let pattern = Match::collectives_of(world).pattern();
         self.parts.mq.discard_matching(&mut self.parts.transport, Some(error), pattern);
     }
 }
