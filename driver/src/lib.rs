@@ -52,15 +52,3 @@ pub use tagwire_os::{Loan, OsError, View};
 #[cfg(doctest)]
 #[doc = include_str!(concat!("../", env!("CARGO_PKG_README")))]
 struct FramesManual;
-
-/// Keeps a rarer case from crowding the shortest messages' code, whose time is counted in
-/// instructions.
-#[inline(always)]
-fn out_of_line<T>(call: impl FnOnce() -> T) -> T {
-    #[inline(never)]
-    fn apart<T>(call: impl FnOnce() -> T) -> T {
-        call()
-    }
-    std::hint::cold_path();
-    apart(call)
-}

@@ -5,12 +5,12 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use rustix::io::Errno;
-use tagwire_os::{Poller, Timer};
+use tagwire_os::{Poller, Timer, out_of_line};
 
 use crate::context::{Awaited, Cause, Contexts, DeviceStats, Events, Full, Header, Link, Ticket};
 use crate::fabric::{FabricNic, Reach, TRIM_PERIOD};
 use crate::net::Network;
-use crate::{Address, DeviceSpec, Error, Job, Loan, OsError, Security, View, out_of_line};
+use crate::{Address, DeviceSpec, Error, Job, Loan, OsError, Security, View};
 
 /// The fabric NIC for peers on this host, and perhaps a network device for the rest.
 ///
@@ -141,6 +141,15 @@ impl Port {
         link.0 & 1 == FABRIC
     }
 
+    /// The fast path of [`send_pio`](Contexts::send_pio). It makes no call, and declines all but a
+    /// short message for a local peer.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn try_send_short(&mut self, link: Link, header: &Header, payload: View<'_>) -> bool {
+        // The network's numbers become too large for the fabric.
+        self.fabric.try_write_short(Link(link.0.rotate_right(1)), header, payload)
+    }
+
     /// Whether a link has gone down with messages that its peer surely never read.
     #[doc(hidden)]
     pub fn was_left_unread(&mut self, link: Link) -> bool {
@@ -206,11 +215,9 @@ impl Contexts for Port {
         route!(self, link, |device| device.close(link), ());
     }
 
-    #[inline(always)]
+    #[inline]
     fn send_pio(&mut self, link: Link, header: &Header, payload: View<'_>) -> Result<(), Full> {
-        // By value, or the network's branch would keep the header out of registers.
-        let header = *header;
-        route!(self, link, |device| device.send_pio(link, &header, payload), Err(Full))
+        route!(self, link, |device| device.send_pio(link, header, payload), Err(Full))
     }
 
     #[inline]

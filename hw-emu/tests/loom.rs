@@ -57,7 +57,7 @@ impl Memory for &Words {
 }
 
 /// Every word of a payload is the first word of a short message in the second lap.
-const PAYLOAD: u64 = (START + LAP) << 32;
+const PAYLOAD: u64 = (START + LAP) << 34;
 
 fn push(memory: &Words, producer: &mut Producer, value: u64, len: usize) {
     let payload = PAYLOAD.to_le_bytes().repeat(len / 8);
@@ -69,7 +69,7 @@ fn push(memory: &Words, producer: &mut Producer, value: u64, len: usize) {
 /// Takes a record if there is one, and checks that all of it is there.
 fn pop(memory: &Words, head: &mut u64, value: u64) -> bool {
     let Some(mark) = ring::look(memory, *head) else { return false };
-    let record = mark.message(memory, *head).expect("an honest sender writes no garbage");
+    let record = mark.compact(memory, *head).expect("an honest sender writes no garbage");
     assert_eq!(record.header, [value, value, value - 1, 0]);
     for at in (record.payload..record.payload + record.len).step_by(8) {
         assert_eq!(memory.load(at, Relaxed), PAYLOAD);

@@ -69,6 +69,18 @@ pub fn likely(condition: bool) -> bool {
     condition
 }
 
+/// Keeps a rarer case from crowding the shortest messages' code, whose time is counted in
+/// instructions.
+#[inline(always)]
+pub fn out_of_line<T>(call: impl FnOnce() -> T) -> T {
+    #[inline(never)]
+    fn apart<T>(call: impl FnOnce() -> T) -> T {
+        call()
+    }
+    std::hint::cold_path();
+    apart(call)
+}
+
 /// Runs the program's code where a panic must not unwind: on the helper, in the middle of a change
 /// of state, or in a call that has lent borrowed bytes and cannot take them back yet.
 #[inline]

@@ -11,8 +11,9 @@ const SHORTEST: usize = 64 << 10;
 const CLASSES: usize = 8;
 /// From this length on, a buffer does not stay in one core's own cache.
 const BEYOND_CACHE: usize = 2 << 20;
-/// One transfer in so many goes the way that seems slower, to keep its figure fresh.
-const TRIAL_PERIOD: u32 = 64;
+/// One transfer in so many goes the way that seems slower, to keep its figure fresh. That costs
+/// the next few too, whose buffers it has moved between the caches.
+const TRIAL_PERIOD: u32 = 256;
 /// A cost is the nanoseconds for 64 KiB, in this many bits. Zero stands for none yet.
 const COST_BITS: u32 = 24;
 const MAX_COST: u64 = (1 << COST_BITS) - 1;
@@ -92,7 +93,7 @@ impl Costs {
         let staged = staged + if is_busy && !is_cached { staged / 3 } else { 0 };
         let is_quicker = pull != 0 && pull < staged;
         class.transfers = class.transfers.wrapping_add(1);
-        let is_trial = [2, 4, 16].contains(&class.transfers) || class.transfers % TRIAL_PERIOD == 0;
+        let is_trial = [2, 4].contains(&class.transfers) || class.transfers % TRIAL_PERIOD == 0;
         is_quicker != is_trial
     }
 }
@@ -101,7 +102,7 @@ impl Costs {
 mod tests {
     use super::*;
 
-    /// The pulls among 640 transfers, where the steps take these times.
+    /// The pulls among 2,560 transfers, where the steps take these times.
     fn pulls(sides: &mut [Costs; 2], times: [u64; 3], is_busy: bool) -> usize {
         let ([sender, receiver], len) = (sides, 1 << 20);
         let meter = |step| Meter { nanoseconds: times[step as usize], bytes: 1 << 16 };
@@ -115,17 +116,17 @@ mod tests {
             }
             is_pulled
         };
-        (0..640).filter(transfer).count()
+        (0..2560).filter(transfer).count()
     }
 
     #[test]
     fn the_choice_follows_the_times_and_the_load() {
         let sides = &mut Default::default();
         assert!(pulls(sides, [1000, 1000, 1500], false) < 15);
-        assert!(pulls(sides, [1000, 1000, 1500], true) > 625);
-        assert!(pulls(sides, [1000, 1000, 2200], true) > 625);
+        assert!(pulls(sides, [1000, 1000, 1500], true) > 2545);
+        assert!(pulls(sides, [1000, 1000, 2200], true) > 2545);
         assert!(pulls(sides, [1000, 1000, 5000], true) < 15);
-        assert!(pulls(sides, [1000, 1000, 500], false) > 560);
+        assert!(pulls(sides, [1000, 1000, 500], false) > 2240);
         assert!(!sides[0].should_pull(SHORTEST - 1, 1 << COST_BITS | MAX_COST, true));
     }
 }

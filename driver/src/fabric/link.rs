@@ -77,6 +77,8 @@ pub struct LinkState {
     pub producer: Producer,
     /// A message that ends before this position needs no other check.
     pub limit: u64,
+    /// The position after the last message that was not short, and its length.
+    pub last_long: (u64, usize),
     /// Whether messages may go: the link is up, and the peer's signal has been read.
     pub accepting: bool,
     /// Whether the doorbell is due even if the peer does not seem parked.
@@ -120,6 +122,7 @@ impl LinkState {
             window: ring.clone(),
             producer: Producer::default(),
             limit: 0,
+            last_long: (0, 0),
             accepting: false,
             needs_doorbell: false,
             acknowledged: ring::START,

@@ -260,6 +260,7 @@ impl<B: Bus> Contexts for FabricNic<B> {
                 && let Some(mark) = state.look()
             {
                 state.receive(&mut self.hardware, events, mark);
+                state.prepare_to_answer(&self.hardware);
                 happened = true;
             }
         }

@@ -129,6 +129,16 @@ impl PayloadPool {
         (*block + 1) * BLOCK - share.room - len
     }
 
+    /// Where the link's next `len` bytes would go, if that is in the pool.
+    #[inline]
+    pub fn next(&self, share: &Share, len: usize) -> Option<Region<'_>> {
+        let place = match share.has_room(len) {
+            true => (share.blocks.back()?.0 + 1) * BLOCK - share.room,
+            false => self.free.last()? * BLOCK,
+        };
+        self.memory().get(place, len)
+    }
+
     fn add_block(&mut self, share: &mut Share) {
         let block = self.free.pop().unwrap_or_else(|| {
             share.reserve_sweeps = 2;

@@ -10,7 +10,7 @@ use tagwire_os::likely;
 use super::link::{Hardware, LinkState};
 use crate::View;
 use crate::bus::Bus;
-use crate::context::{Cause, Events, Header, MAX_EAGER};
+use crate::context::{Cause, Events, MAX_EAGER};
 
 /// Credit for the ring goes back in lumps, as each return may cost both sides a cache miss. A poll
 /// takes at most one lump from a link, so that a busy peer cannot starve the others.
@@ -19,6 +19,9 @@ const LUMP: u64 = ring::LAP / 4;
 const QUANTUM: usize = 256 << 10;
 /// The start of an eager payload, whose cache misses can run while its message is being matched.
 const FETCHED_EARLY: usize = 512;
+/// A record's place depends on the one before, so without a prefetch their misses would not overlap.
+/// From further on it would take lines that the sender is about to write.
+const LOOKAHEAD: usize = 128;
 
 impl LinkState {
     /// What has come, if anything.
@@ -35,51 +38,75 @@ impl LinkState {
         events: &mut impl Events,
         mut mark: Mark,
     ) {
+        let mut bulk_from = self.head;
         loop {
-            let link = self.link;
             let (memory, head) = (self.ring.region(), self.head);
-            let message = if likely(self.lacking == 0)
-                && let Some(Record { header, payload, len, end }) = mark.message(memory, head)
+            if likely(self.lacking == 0)
+                && let Some(Record { header, payload, len, end }) = mark.compact(memory, head)
             {
                 self.head = end;
-                Some((header, len, memory.slice(payload, len).view()))
+                events.message(self.link, &header, len, memory.slice(payload, len).view());
             } else {
                 std::hint::cold_path();
-                self.take_other(hardware, events, mark)
-            };
-            if let Some((header, len, first)) = message {
-                events.message(link, &header, len, first);
+                // The answers to the messages so far must not wait for a long copy.
+                let is_bulk = mark.kind(head) >= kind::DATA;
+                if mark.is_stale(head) || is_bulk && head != bulk_from {
+                    return;
+                }
+                self.take_other(hardware, events, mark);
+                bulk_from = if is_bulk { self.head } else { bulk_from };
             }
             if !likely(self.head < self.credit_due) && self.end_lump(hardware)
                 || events.is_satisfied()
             {
                 return;
             }
-            let Some(next) = self.look() else { return };
-            mark = next;
+            let ahead = ring::offset(self.head) + LOOKAHEAD;
+            self.ring.region().slice(ahead, 1).view().prefetch();
+            mark = Mark::load(self.ring.region(), self.head);
         }
     }
 
-    /// Takes a record that is not a whole message. If it starts one, gives its header, its length
-    /// and its first bytes.
+    /// Takes a record that has a long header.
     #[inline(never)]
     fn take_other(
         &mut self,
         hardware: &mut Hardware<impl Bus>,
         events: &mut impl Events,
         mark: Mark,
-    ) -> Option<(Header, usize, View<'_>)> {
-        // Credit is how a sender gets its blocks back, and learns that we have read its memory.
-        self.credit_due = 0;
-        let kind = mark.kind(self.head);
+    ) {
+        let (link, kind) = (self.link, mark.kind(self.head));
         let Some(record) = mark.long(self.ring.region(), self.head, kind) else {
-            hardware.break_link(self.link, Cause::Protocol);
-            return None;
+            self.credit_due = 0;
+            return hardware.break_link(self.link, Cause::Protocol);
         };
         let Record { header, payload, len, end } = record;
+        self.head = end;
+        let message = match kind {
+            kind::MESSAGE if self.lacking == 0 => {
+                Some((len, self.ring.region().slice(payload, len).view()))
+            }
+            _ => self.take_extent(hardware, events, kind, record),
+        };
+        if let Some((len, first)) = message {
+            events.message(link, &header, len, first);
+        }
+    }
+
+    /// Takes a record whose bytes lie outside the ring. If it starts a message, gives that one's
+    /// length and first bytes.
+    #[inline]
+    fn take_extent(
+        &mut self,
+        hardware: &mut Hardware<impl Bus>,
+        events: &mut impl Events,
+        kind: u32,
+        Record { header, payload, len, .. }: Record,
+    ) -> Option<(usize, View<'_>)> {
+        // Credit is how a sender gets its blocks back, and learns that we have read its memory.
+        self.credit_due = 0;
         let extent =
             Extent::from_bits(if len == 8 { self.ring.region().load(payload, Relaxed) } else { 0 });
-        self.head = end;
         self.taken += extent.len.max(QUANTUM / 64);
         let is_in_turn = match kind {
             kind::EAGER => self.lacking == 0 && (extent.len..=MAX_EAGER).contains(&extent.total),
@@ -105,7 +132,7 @@ impl LinkState {
         }
         bytes.take(FETCHED_EARLY).prefetch();
         self.lacking = extent.total - extent.len;
-        Some((header, extent.total, bytes))
+        Some((extent.total, bytes))
     }
 
     /// Returns credit, and tells whether the poll has taken enough from this link.

@@ -5,20 +5,24 @@ use tagwire_hw_emu::fabric::pool::Extent;
 use tagwire_hw_emu::fabric::registers::context;
 use tagwire_hw_emu::fabric::ring::{self, Credit, kind};
 use tagwire_os::barrier::Barrier;
-use tagwire_os::likely;
+use tagwire_os::{likely, out_of_line};
 
 use super::FabricNic;
 use super::link::{Hardware, LinkState};
+use crate::View;
 use crate::bus::Bus;
 use crate::context::{Cause, Full, Header, Link, MAX_EAGER, MAX_PIO};
-use crate::{View, out_of_line};
 
 /// The receiver copies one fragment while the sender copies the next.
 const FRAGMENT: usize = 16 << 10;
 /// The longest payload that is copied without a call.
 const INLINE: usize = 64;
 /// A sender fetches the line this far ahead, where the receiver is not polling.
-const AHEAD: u64 = 256;
+const AHEAD: usize = 256;
+/// The most that it fetches for its next message. More would delay a receive that follows.
+const FETCHED_AHEAD: usize = 8 << 10;
+/// How far the receiver's prefetcher reads on past a message, and so takes those lines back.
+const OVERSHOOT: usize = 1024;
 /// Room for any record.
 const LONGEST_RECORD: u64 = ring::SMALL_RECORD + MAX_PIO as u64;
 
@@ -49,7 +53,7 @@ impl LinkState {
     fn set_limit(&mut self) {
         let tail = self.producer.tail();
         let limit = ring::lap_end(tail).min(tail + self.producer.room(self.acknowledged));
-        self.limit = if self.accepting { limit } else { 0 };
+        self.limit = if self.accepting && !self.needs_doorbell { limit } else { 0 };
     }
 
     /// Whether the ring has room for any one record, or for the few of an eager message.
@@ -104,12 +108,46 @@ impl LinkState {
     /// Writes a record if it ends before `limit`.
     #[inline(always)]
     fn try_push(&mut self, limit: u64, kind: u32, header: &Header, payload: View<'_>) -> bool {
-        let window = self.window.region();
+        let (window, at) = (self.window.region(), ring::offset(self.producer.tail()));
         let is_pushed = self.producer.push(window, limit, kind, *header, payload);
         if is_pushed {
-            window.slice(ring::offset(self.producer.tail() + AHEAD), 1).prefetch_for_write();
+            window.slice(at + AHEAD, 1).prefetch_for_write();
         }
         is_pushed
+    }
+
+    /// Takes from the peer's cache up to `most` bytes that a message of `len` would be written to,
+    /// but for the line that the peer is polling.
+    #[inline]
+    fn fetch_payload(&self, hardware: &Hardware<impl Bus>, len: usize, most: usize) {
+        let lines = match len {
+            ..=MAX_PIO => {
+                self.window.region().get(ring::offset(self.producer.tail()) + ring::ALIGN, len - 48)
+            }
+            _ => hardware.pool.next(&self.share, len.min(FRAGMENT)),
+        };
+        lines.inspect(|lines| lines.slice(0, lines.len().min(most)).prefetch_for_write());
+    }
+
+    /// Call after sending a message that is not short. The next is likely to be as long.
+    #[inline]
+    fn prepare_for_more(&mut self, hardware: &Hardware<impl Bus>, len: usize) {
+        if len > INLINE && len <= FRAGMENT {
+            self.last_long = (self.producer.tail(), len);
+            self.fetch_payload(hardware, len, FETCHED_AHEAD);
+        }
+    }
+
+    /// Call when something has come. A send must take its line from the peer, which polls it, and
+    /// asking now hides that miss behind the program's own work. If no answer follows, the peer
+    /// reads the line once more.
+    #[inline(always)]
+    pub fn prepare_to_answer(&self, hardware: &Hardware<impl Bus>) {
+        let (tail, (end, len)) = (self.producer.tail(), self.last_long);
+        self.window.region().slice(ring::offset(tail), 1).prefetch_for_write();
+        if end == tail {
+            out_of_line(|| self.fetch_payload(hardware, len, OVERSHOOT));
+        }
     }
 
     /// Writes a record, for which there must be [room](Self::has_room).
@@ -131,27 +169,31 @@ impl LinkState {
 }
 
 impl<B: Bus> FabricNic<B> {
+    /// The fast path of [`write_pio`](Self::write_pio), for a short message that has credit.
     #[inline(always)]
-    pub(super) fn write_pio(
+    pub(crate) fn try_write_short(
         &mut self,
         link: Link,
         header: &Header,
         payload: View<'_>,
-    ) -> Result<(), Full> {
-        if likely(payload.len() <= INLINE && ring::is_compact(header))
+    ) -> bool {
+        if likely(payload.len() <= INLINE)
             && let Some(state) = self.links.get_mut(link.0 as usize)
             && state.try_push(state.limit, kind::MESSAGE, header, payload)
         {
             self.stats.pio.count(payload.len());
-            state.notify(&mut self.hardware);
-            return Ok(());
+            Barrier::registered_light();
+            if bell::is_parked(state.window.region()) {
+                out_of_line(|| self.hardware.write(link, context::DOORBELL, 1));
+            }
+            return true;
         }
-        let [a, b, c, d] = *header;
-        out_of_line(move || self.write_any_pio(link, &[a, b, c, d], payload))
+        std::hint::cold_path();
+        false
     }
 
-    #[inline]
-    fn write_any_pio(
+    #[inline(never)]
+    pub(super) fn write_pio(
         &mut self,
         link: Link,
         header: &Header,
@@ -163,6 +205,7 @@ impl<B: Bus> FabricNic<B> {
             return Err(Full);
         }
         state.push(&mut self.hardware, kind::MESSAGE, header, payload);
+        state.prepare_for_more(&self.hardware, payload.len());
         self.stats.pio.count(payload.len());
         Ok(())
     }
@@ -196,6 +239,7 @@ impl<B: Bus> FabricNic<B> {
             let kind = if index == 0 { kind::EAGER } else { kind::FRAGMENT };
             state.push(hardware, kind, header, extent.to_bits().to_le_bytes().as_slice().into());
         }
+        state.prepare_for_more(hardware, total);
         Ok(())
     }
 

@@ -34,11 +34,11 @@ pub fn messages_keep_their_order_on_both_paths_and_round_the_rings<B: Bus>(bus: 
 
 pub fn every_header_arrives_whatever_the_payloads_before_it_held<B: Bus>(bus: fn() -> B) {
     let (mut a, mut b) = linked(bus);
-    let (link, plain) = (a.link(), 0xff00_0000_ffff_ffff);
+    let (link, plain) = (a.link(), 0xff00_0003_ffff_ffff);
     let forms = [[!0, plain, 0, 0], [!0, plain, !0, 0], [!0, !0, 0, 0], [0, 0, 0, 1], [0; 4]];
     let messages = Vec::from_iter((0..3000u64).map(|number| {
         // Each word would pass for a record in one of the first laps.
-        let word = (number % 60 * LAP) << 32;
+        let word = (number % 60 * LAP) << 34;
         let len = ((number * number % 1031) >> (number % 4 * 2)).min(MAX_PIO as u64) as usize;
         (forms[number as usize % 5], len, word.to_le_bytes().repeat(129)[..len].to_vec())
     }));

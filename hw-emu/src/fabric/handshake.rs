@@ -11,7 +11,7 @@ use super::registers::{CONTEXTS, Status};
 use super::{bell, pool, ring};
 
 /// The version of everything that two ports share. Every version's handshake starts with it.
-pub const VERSION: u16 = 2;
+pub const VERSION: u16 = 3;
 
 /// Asks a sleeping port to wake. One byte.
 pub const WAKE: u8 = 0;

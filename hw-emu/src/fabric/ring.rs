@@ -36,10 +36,11 @@ const SLOTS: usize = LAP as usize / ALIGN;
 
 // The first word is word 1 of the header, with our own fields in place of its rarest bits: the
 // payload's length, the kind, and the lap's bits as they stand in a position.
-const FIELDS_SHIFT: u32 = 32;
-const FIELDS: u64 = 0xff_ffff << FIELDS_SHIFT;
+const FIELDS_SHIFT: u32 = 34;
+const FIELD_BITS: u32 = (1 << 22) - 1;
+const FIELDS: u64 = (FIELD_BITS as u64) << FIELDS_SHIFT;
 const KIND_SHIFT: u32 = 11;
-const LAP_BITS: u32 = 0xff_ffff & !(LAP as u32 - 1);
+const LAP_BITS: u32 = FIELD_BITS & !(LAP as u32 - 1);
 
 /// A message whose header is all in the record's first two words.
 const SHORT: u32 = 0;
@@ -98,7 +99,7 @@ fn first_word(position: u64, kind: u32, len: usize) -> u64 {
 
 /// Whether a message with this header needs at most three words for it.
 #[inline]
-pub fn is_compact(header: &[u64; 4]) -> bool {
+fn is_compact(header: &[u64; 4]) -> bool {
     header[1] & FIELDS | header[3] == 0
 }
 
@@ -164,8 +165,9 @@ impl Producer {
             memory.put(at + header_len + FIRST_BYTES, rest);
             payload = payload.take(FIRST_BYTES);
         }
-        // After a short header, the payload takes this word's place.
-        memory.store(at + 16, header[2], Relaxed);
+        if kind != SHORT {
+            memory.store(at + 16, header[2], Relaxed);
+        }
         memory.put(at + header_len, payload);
         if !is_compact {
             memory.store(at + 24, header[1], Relaxed);
@@ -206,16 +208,26 @@ pub struct Record {
 /// What is at `head`, unless that is still the last lap's.
 #[inline(always)]
 pub fn look(memory: impl Memory, head: u64) -> Option<Mark> {
-    let word = memory.load(offset(head), Acquire);
-    let next_lap = ((word >> FIELDS_SHIFT) as u32).wrapping_add(LAP as u32);
-    ((next_lap ^ head as u32) & LAP_BITS != 0).then_some(Mark(word))
+    Some(Mark::load(memory, head)).filter(|mark| !mark.is_stale(head))
 }
 
 impl Mark {
+    /// The word at `head`.
+    #[inline(always)]
+    pub fn load(memory: impl Memory, head: u64) -> Self {
+        Self(memory.load(offset(head), Acquire))
+    }
+
+    /// Whether it is still the last lap's.
+    #[inline(always)]
+    pub fn is_stale(self, head: u64) -> bool {
+        (((self.0 >> FIELDS_SHIFT) as u32).wrapping_add(LAP as u32) ^ head as u32) & LAP_BITS == 0
+    }
+
     /// The payload's length and the kind. Higher bits are set unless the lap is that of `head`.
     #[inline]
     fn fields(self, head: u64) -> u32 {
-        ((self.0 & FIELDS) >> FIELDS_SHIFT) as u32 ^ head as u32 & LAP_BITS
+        (self.0 >> FIELDS_SHIFT) as u32 & FIELD_BITS ^ head as u32 & LAP_BITS
     }
 
     /// One of [`kind`], if the record at `head` has a long header and its sender keeps the rules.
@@ -224,9 +236,9 @@ impl Mark {
         self.fields(head) >> KIND_SHIFT
     }
 
-    /// Reads the record at `head`, each word once, if it is a whole message.
+    /// Reads the record at `head`, each word once, if it is a message with a short header.
     #[inline(always)]
-    pub fn message(self, memory: impl Memory, head: u64) -> Option<Record> {
+    pub fn compact(self, memory: impl Memory, head: u64) -> Option<Record> {
         let load = |index: usize| memory.load(offset(head) + 8 * index, Relaxed);
         let len = |kind: u32| self.fields(head).wrapping_sub(kind << KIND_SHIFT) as usize;
         if likely(len(SHORT) <= MAX_PAYLOAD) {
@@ -234,7 +246,7 @@ impl Mark {
         } else if len(IMMEDIATE) <= MAX_PAYLOAD {
             Some(Record::at(head, [load(1), self.0 & !FIELDS, load(2), 0], 24, len(IMMEDIATE)))
         } else {
-            self.long(memory, head, kind::MESSAGE)
+            None
         }
     }
 

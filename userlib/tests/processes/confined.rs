@@ -143,7 +143,7 @@ fn garbage_in_a_ring_ends_that_connection_only() {
                 }
                 _ => u64::from(kind::MESSAGE) << 11 | len,
             };
-            slot[..8].copy_from_slice(&((START | fields) << 32).to_le_bytes());
+            slot[..8].copy_from_slice(&((START | fields) << 34).to_le_bytes());
             slot[31] = pick % 10;
         }
         // The parent may hang up in the middle, which unmaps the ring.

@@ -4,13 +4,13 @@ use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rustix::io::Errno;
-use tagwire_os::{BiasedLock, Listener, PerProcess, fork};
+use tagwire_os::{BiasedLock, Listener, PerProcess, fork, out_of_line};
 
 use super::interface::Interface;
 use crate::host::InterfaceAddress;
 use crate::net::carrier::capture::Capture;
 use crate::xdp::KernelInterface;
-use crate::{DeviceKind, DeviceSpec, Error, Job, Locator, Options, out_of_line};
+use crate::{DeviceKind, DeviceSpec, Error, Job, Locator, Options};
 
 /// A NIC that this process has open.
 struct Entry {
