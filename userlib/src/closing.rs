@@ -145,7 +145,7 @@ impl Endpoint {
         let delivered = self.drain(Some(peer), self.shared.timeout);
         self.shared.with(|engine| {
             if let Ok(peer) = engine.transport().peers.current(peer) {
-                engine.drop_peer(peer.link, Cause::Disconnected);
+                engine.drop_peer(peer.link(), Cause::Disconnected);
                 engine.work_if_any();
             }
         });

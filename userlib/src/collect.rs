@@ -2,10 +2,26 @@
 
 use std::time::Duration;
 
+use tagwire_os::out_of_line;
+
 use crate::arena::Id;
+use crate::engine::Engine;
+use crate::engine::completion::Completions;
 use crate::engine::operation::{Operation, Target};
 use crate::engine::waiters::Wait;
-use crate::{Endpoint, Finished, Outcome, Record, RequestId};
+use crate::{Completion, Endpoint, Finished, Outcome, Record, RequestId};
+
+/// Frees a finished request that has nothing to give back, and lends `read` what is left of it.
+#[inline(always)]
+fn take_plain(engine: &mut Engine, id: Id, read: impl FnOnce(&Record<'_>)) -> bool {
+    let operation = engine.done().collect_if(id, Target::Request, |it| !it.needs_emptying());
+    operation
+        .map(
+            #[inline(always)]
+            |operation| read(&Record { id, operation }),
+        )
+        .is_some()
+}
 
 impl Endpoint {
     /// Describes the request that finished first, which is the same one until that is collected.
@@ -40,9 +56,54 @@ impl Endpoint {
     }
 
     /// Waits for a request and takes its outcome. `None` if `id` names no request.
-    #[inline]
-    pub fn wait(&self, id: RequestId) -> Option<Outcome> {
-        self.finish(id.0, Target::Request, Operation::outcome)
+    #[inline(always)]
+    pub fn wait(&self, RequestId(id): RequestId) -> Option<Outcome> {
+        let plain = self.try_take(
+            #[inline(always)]
+            |done| done.collect_if(id, Target::Request, |it| it.options.is_none()),
+            Operation::plain_completion,
+            || self.await_done(id, Target::Request),
+        );
+        match plain {
+            Some(completion) => Some(Ok(completion)),
+            None => out_of_line(|| self.finish(id, Target::Request, Operation::outcome))
+                .map(|outcome| outcome.map(Completion::rebuilt)),
+        }
+    }
+
+    /// The fast path of the calls that give a record back whole. If `find` frees none, it calls `wait`
+    /// and tries once more. No call is made while the result is alive, so that is written only once.
+    #[inline(always)]
+    pub(crate) fn try_take<R>(
+        &self,
+        find: impl Fn(&mut Completions) -> Option<&mut Operation>,
+        read: impl FnOnce(&mut Operation) -> R,
+        wait: impl FnOnce(),
+    ) -> Option<R> {
+        let mut wait = Some(wait);
+        loop {
+            // This wakes nobody, so there is no need to `leave`.
+            let mut entered = self.shared.enter_quietly()?;
+            if let Some(record) = find(entered.get().done()) {
+                return Some(read(record));
+            }
+            drop(entered);
+            wait.take()?();
+        }
+    }
+
+    /// Waits until a queue has a record, or the endpoint has closed.
+    #[inline(never)]
+    pub(crate) fn await_record(&self, queue: Id) {
+        self.wait_until(
+            || Wait::Queue,
+            #[inline(always)]
+            move |engine| {
+                let transport = engine.transport();
+                (!transport.done.lists.queues[queue].is_empty() || transport.is_closed)
+                    .then_some(())
+            },
+        );
     }
 
     /// It collects only once a wait is over, since a handler could panic within that.
@@ -65,13 +126,6 @@ impl Endpoint {
         }
     }
 
-    /// Waits until a request is done, and leaves it to be collected.
-    #[doc(hidden)]
-    #[inline]
-    pub fn wait_done(&self, id: RequestId) {
-        self.await_done(id.0, Target::Request);
-    }
-
     #[inline(never)]
     fn await_done(&self, id: Id, target: Target) {
         self.wait_until(
@@ -88,20 +142,33 @@ impl Endpoint {
             .with(move |engine| engine.done().collect(id.0, Target::Request, Operation::outcome))
     }
 
-    /// The fast path of [`collect`](Self::collect): lends `take` a finished request's record, and
-    /// frees it if that says so. It declines whatever would take a call: an error, a buffer to give
+    /// The fast path of [`collect`](Self::collect): lends `read` a finished request's record, and
+    /// frees it. It declines whatever would take a call: an error, a buffer to give
     /// back, or a lock that another thread has used.
     #[doc(hidden)]
     #[inline(always)]
-    pub fn try_collect(&self, id: RequestId, take: impl FnOnce(&Record<'_>) -> bool) -> bool {
+    pub fn try_collect(&self, id: RequestId, read: impl FnOnce(&Record<'_>)) -> bool {
         // This wakes nobody, so there is no need to `leave`.
         let Some(mut entered) = self.shared.enter_quietly() else { return false };
-        let take = |operation: &mut Operation| {
-            operation.is_plain
-                && !operation.buffer.is_owned()
-                && take(&Record { id: id.0, operation })
-        };
-        entered.get().done().collect_if(id.0, Target::Request, take).is_some()
+        take_plain(entered.get(), id.0, read)
+    }
+
+    /// Waits until a request is done, and then does as [`try_collect`](Self::try_collect).
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn wait_and_try_collect(
+        &self,
+        RequestId(id): RequestId,
+        mut read: impl FnMut(&Record<'_>) + Send,
+    ) -> bool {
+        self.wait_until(
+            || Wait::Operation(id),
+            #[inline(always)]
+            move |engine| match engine.done().is_done(id, Target::Request) {
+                Some(false) => None,
+                _ => Some(take_plain(engine, id, &mut read)),
+            },
+        )
     }
 
     /// Like [`Request::cancel`](crate::Request::cancel), for submitted operations too.

@@ -87,7 +87,13 @@ impl Completion {
         &self.buffer[..self.status.len.min(self.buffer.len())]
     }
 
-    #[inline]
+    /// The same, copied field by field, for the reason given at `Operation::rebuilt`.
+    #[inline(always)]
+    pub(crate) fn rebuilt(self) -> Self {
+        self.map(|buffer| buffer)
+    }
+
+    #[inline(always)]
     pub(crate) fn map<B>(self, convert: impl FnOnce(Buffer) -> B) -> Completion<B> {
         let Self { kind, status, context, offset, untagged, buffer, more } = self;
         Completion { kind, status, context, offset, untagged, buffer: convert(buffer), more }

@@ -155,7 +155,7 @@ impl Endpoint {
     /// ```
     #[doc(hidden)]
     pub fn set_eager_limit(&self, bytes: usize) {
-        self.shared.with(|engine| engine.transport().flow.limits.eager = bytes.min(MAX_EAGER));
+        self.shared.with(|engine| engine.transport().flow.set_eager_limit(bytes.min(MAX_EAGER)));
     }
 
     /// The counters.

@@ -12,15 +12,28 @@ use crate::matching::Pattern;
 #[derive(Clone, Copy, Eq)]
 pub struct Peer {
     pub(crate) address: Address,
-    pub(crate) link: Link,
-    /// Tells this connection from others that had or will have its link number.
-    pub(crate) life: u32,
+    /// Its [life](Self::life) above its link. As one word they take one register, and one comparison.
+    pub(crate) connection: u64,
 }
 
 impl Peer {
     /// Stands for "any" in a receive that has not matched yet.
-    pub(crate) const ANY: Self =
-        Self { address: Address::from_bits(0), link: Link(u32::MAX), life: u32::MAX };
+    pub(crate) const ANY: Self = Self { address: Address::from_bits(0), connection: u64::MAX };
+
+    pub(crate) fn new(address: Address, link: Link, life: u32) -> Self {
+        Self { address, connection: u64::from(life) << 32 | u64::from(link.0) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn link(self) -> Link {
+        Link(self.connection as u32)
+    }
+
+    /// Tells this connection from others that had or will have its link number.
+    #[inline(always)]
+    pub(crate) fn life(self) -> u32 {
+        (self.connection >> 32) as u32
+    }
 
     /// Names an endpoint without connecting to it. A receive from it takes what it has already
     /// sent; all else fails unless there is a connection by then.
@@ -33,15 +46,14 @@ impl Peer {
     #[doc(hidden)]
     #[inline]
     pub fn to_bits(self) -> [u64; 2] {
-        [self.address.id(), u64::from(self.life) << 32 | u64::from(self.link.0)]
+        [self.address.id(), self.connection]
     }
 
     /// The inverse of [`to_bits`](Self::to_bits).
     #[doc(hidden)]
     #[inline]
-    pub fn from_bits([address, rest]: [u64; 2]) -> Self {
-        let (link, life) = (Link(rest as u32), (rest >> 32) as u32);
-        Self { address: Address::from_id(address), link, life }
+    pub fn from_bits([address, connection]: [u64; 2]) -> Self {
+        Self { address: Address::from_id(address), connection }
     }
 
     /// The peer's address.

@@ -91,7 +91,7 @@ pub use notifier::Notifier;
 pub use op::Op;
 pub use queue::Queue;
 #[doc(hidden)]
-pub use record::Record;
+pub use record::{Record, Records};
 pub use region::{Access, Region, RegionOptions, Remote, Rights};
 pub use request::{Finished, OwnedRequest, Request, RequestId};
 pub use scope::{Scope, ScopedRequest};

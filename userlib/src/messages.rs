@@ -102,15 +102,16 @@ impl Endpoint {
         if let Some(mut entered) = self.shared.enter()
             && let Engine { port, parts: Parts { transport, .. }, .. } = entered.get()
             && transport.may_send(packet)
-            && transport.try_send(port, peer, packet, bytes.into())
+            && transport.peers.try_send_short(port, &transport.flow, peer, packet, bytes.into())
         {
             return Ok(());
         }
-        self.inject_slowly((peer, packet, bytes), may_wait).0
+        std::hint::cold_path();
+        let Packet([a, b, c, d]) = packet;
+        self.inject_slowly((peer, Packet([a, b, c, d]), bytes), may_wait).0
     }
 
     /// In tuples, for the reason given at `Shared::enter`.
-    #[cold]
     #[inline(never)]
     fn inject_slowly(
         &self,

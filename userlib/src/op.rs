@@ -3,7 +3,7 @@
 use std::mem::ManuallyDrop;
 use std::num::NonZeroU8;
 
-use tagwire_os::{Entered, Loan};
+use tagwire_os::{Entered, Loan, likely};
 
 use crate::arena::Id;
 use crate::arithmetic::Vector;
@@ -340,42 +340,41 @@ impl<'a> Op<'a> {
         let (mut operation, claim) =
             (ManuallyDrop::new(self.operation), ManuallyDrop::new(self.claim));
         operation.target = target.unwrap_or(operation.target_if_submitted());
-        if operation.options.is_none()
+        let kind = operation.kind;
+        if operation.may_be_plain()
             && !is_foreign
+            && kind != Kind::Active
+            && (!operation.is_inbound() || operation.buffer.is_writable())
             && let Some(mut entered) = endpoint.shared.enter()
+            && likely(entered.get().has_room())
         {
-            let engine = entered.get();
-            if operation.kind == Kind::Receive
-                && operation.buffer.is_writable()
-                && engine.has_room()
-            {
+            let (id, is_started) = entered.get().try_start(operation);
+            return match kind {
                 // Only posting a receive wakes nobody, so there is no need to `leave`.
-                let (id, is_posted) = engine.try_post(operation);
-                return if is_posted { id } else { start_receive(entered, endpoint, id) };
-            }
-            if operation.is_access()
-                && (operation.kind == Kind::Write || operation.buffer.is_writable())
-                && engine.has_room()
-            {
-                let id = engine.start_access(operation);
-                endpoint.shared.leave(entered);
-                return id;
-            }
-            if engine.try_send(&operation) {
-                let id = engine.record(operation);
-                endpoint.shared.leave(entered);
-                return id;
-            }
+                Kind::Receive if is_started => id,
+                Kind::Receive => launch_receive(entered, endpoint, id),
+                _ if is_started => {
+                    endpoint.shared.leave(entered);
+                    id
+                }
+                _ => launch(entered, endpoint, id),
+            };
         }
         let operation = ManuallyDrop::into_inner(operation).rebuilt();
         start_request(operation, endpoint, ManuallyDrop::into_inner(claim), is_foreign)
     }
 }
 
-#[cold]
 #[inline(never)]
-fn start_receive(mut entered: Entered<'_, Engine>, endpoint: &Endpoint, id: Id) -> Id {
-    entered.get().start_receive(id);
+fn launch(mut entered: Entered<'_, Engine>, endpoint: &Endpoint, id: Id) -> Id {
+    entered.get().launch_new(id);
+    endpoint.shared.leave(entered);
+    id
+}
+
+#[inline(never)]
+fn launch_receive(mut entered: Entered<'_, Engine>, endpoint: &Endpoint, id: Id) -> Id {
+    entered.get().launch_receive(id);
     endpoint.shared.leave(entered);
     id
 }

@@ -50,9 +50,9 @@ impl Endpoint {
 
     fn give_up_calling(&self, peer: Peer) -> Error {
         let cause = self.shared.with(|engine| {
-            let cause = engine.port.silence(peer.link);
+            let cause = engine.port.silence(peer.link());
             if engine.transport().peers.get(peer).is_some_and(|state| !state.is_up) {
-                engine.drop_peer(peer.link, cause);
+                engine.drop_peer(peer.link(), cause);
             }
             cause
         });
@@ -119,7 +119,7 @@ impl Endpoint {
     pub fn keep_calling(&self, peer: Peer, timeout: Duration) {
         self.shared.with(|engine| {
             if let Ok(peer) = engine.transport().peers.current(peer) {
-                engine.port.keep_calling(peer.link, timeout);
+                engine.port.keep_calling(peer.link(), timeout);
             }
         });
     }

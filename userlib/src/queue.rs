@@ -1,13 +1,17 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use tagwire_os::out_of_line;
+
 use crate::arena::Id;
 use crate::engine::Engine;
 use crate::engine::completion::strays::Adopter;
 use crate::engine::operation::Operation;
 use crate::engine::waiters::Wait;
 use crate::header::Packet;
-use crate::{Counter, Endpoint, Error, Failure, Kind, Op, Outcome, Record, Status, Tag};
+use crate::{
+    Completion, Counter, Endpoint, Error, Failure, Kind, Op, Outcome, Records, Status, Tag,
+};
 
 /// A completion queue: the outcomes of the operations that name it, in the order in which they
 /// finished. Dropping it drops those, and any that come later.
@@ -79,8 +83,20 @@ impl Queue {
 
     /// Waits for the next outcome. Once the endpoint is closed and the queue is empty, that is
     /// [`Error::Closed`], with no buffer and context zero.
+    #[inline(always)]
     pub fn wait(&self) -> Outcome {
-        self.endpoint.wait_until(|| Wait::Queue, |engine| self.pop_unless_closed(engine))
+        let (endpoint, id) = (&self.endpoint, self.id);
+        let in_full =
+            || endpoint.wait_until(|| Wait::Queue, |engine| self.pop_unless_closed(engine));
+        match endpoint.try_take(
+            #[inline(always)]
+            |done| done.dequeue_plain(id),
+            Operation::plain_completion,
+            || endpoint.await_record(id),
+        ) {
+            Some(completion) => Ok(completion),
+            None => out_of_line(in_full).map(Completion::rebuilt),
+        }
     }
 
     /// Waits up to `timeout` for the next outcome.
@@ -88,47 +104,30 @@ impl Queue {
         self.endpoint.wait_at_most(|| Wait::Queue, timeout, |engine| self.pop_in(engine))
     }
 
-    /// Polls if the queue is empty, and then shows `take` one operation after another until it
-    /// returns `false`. Each for which it returns `true` is dropped, with its buffer. This is the
-    /// fast way to read many, and the only way to look without taking.
+    /// Polls if the queue is empty, and then lends `read` its records. This is the fast way to
+    /// take many, and the only way to look without taking.
     ///
     /// # Panics
-    /// If `take` uses the endpoint, which is held for it meanwhile.
+    /// If `read` uses the endpoint, which is held for it meanwhile.
     #[doc(hidden)]
     #[inline(always)]
-    pub fn take_while(&self, take: impl FnMut(&Record<'_>) -> bool + Send) {
-        let _ = self.fold_while(take, |take, record| take(record));
-    }
-
-    /// The same with a state that is passed by value, so that it can stay in registers.
-    #[doc(hidden)]
-    #[inline(always)]
-    pub fn fold_while<S: Send>(
-        &self,
-        mut state: S,
-        take: impl Fn(&mut S, &Record<'_>) -> bool + Send,
-    ) -> S {
-        let (shared, queue) = (&*self.endpoint.shared, self.id);
-        let (state, has_tasks) = shared.with(
+    pub fn read<R: Send>(&self, read: impl FnOnce(Records<'_>) -> R + Send) -> R {
+        let (result, has_tasks) = self.endpoint.shared.with(
             #[inline(always)]
             move |engine| {
-                if engine.done().lists.queues[queue].is_empty() {
-                    shared.has_polled.store(true, Relaxed);
+                if engine.done().lists.queues[self.id].is_empty() {
+                    self.endpoint.shared.has_polled.store(true, Relaxed);
                     engine.progress();
                 }
-                engine.done().dequeue_while(
-                    queue,
-                    #[inline(always)]
-                    |id, operation| take(&mut state, &Record { id, operation }),
-                );
+                let result = read(Records { done: engine.done(), queue: self.id });
                 engine.work_if_any();
-                (state, engine.done().inbox.needs_a_thread())
+                (result, engine.done().inbox.needs_a_thread())
             },
         );
         if has_tasks {
             self.endpoint.run_tasks();
         }
-        state
+        result
     }
 
     /// Submits an operation to the queue's endpoint, with its outcome to come here.

@@ -1,15 +1,37 @@
 //! A finished operation, read where it lies.
 
 use crate::arena::Id;
+use crate::engine::completion::Completions;
 use crate::engine::operation::Operation;
 use crate::{Error, Finished, Kind, RequestId, Status};
 
 /// A completion record, lent to a closure while the endpoint is held for it. So the closure must
 /// not use the endpoint. Only what it asks for is read, which makes this the quickest way to complete.
 #[doc(hidden)]
+#[derive(Clone, Copy)]
 pub struct Record<'a> {
     pub(crate) id: Id,
     pub(crate) operation: &'a Operation,
+}
+
+/// A queue's records, lent in the same way.
+#[doc(hidden)]
+pub struct Records<'a> {
+    pub(crate) done: &'a mut Completions,
+    pub(crate) queue: Id,
+}
+
+impl Records<'_> {
+    /// Shows `take` one record after another until it returns `false`. Each for which it returns
+    /// `true` is dropped, with its buffer.
+    #[inline(always)]
+    pub fn take_while(self, mut take: impl FnMut(&Record<'_>) -> bool) {
+        self.done.dequeue_while(
+            self.queue,
+            #[inline(always)]
+            |id, operation| take(&Record { id, operation }),
+        );
+    }
 }
 
 impl Record<'_> {

@@ -119,9 +119,9 @@ impl<'a, B: Returned> Request<'a, B> {
     /// # Panics
     /// If its outcome has been taken through its [id](Self::id), or it was made
     /// [from an id](Self::from_id) that names no request. Awaiting it panics then too.
-    #[inline]
+    #[inline(always)]
     pub fn wait(self) -> Outcome<B> {
-        let outcome = self.endpoint.wait(self.id()).expect(NO_OUTCOME);
+        let Some(outcome) = self.endpoint.wait(self.id()) else { panic!("{NO_OUTCOME}") };
         std::mem::forget(self);
         B::from_outcome(outcome)
     }

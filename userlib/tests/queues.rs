@@ -69,8 +69,11 @@ fn a_batch_stops_where_it_is_told_and_offsets_start_at_the_base() {
     (0..3).for_each(|_| left.send(peer, 1, b"four").unwrap());
     arrived.wait(3, PATIENCE).unwrap();
     let mut offsets = Vec::new();
-    queue
-        .take_while(|it| (it.kind() == Kind::Receive).then(|| offsets.push(it.offset())).is_some());
+    queue.read(|records| {
+        records.take_while(|it| {
+            (it.kind() == Kind::Receive).then(|| offsets.push(it.offset())).is_some()
+        })
+    });
     assert_eq!(offsets, [1000, 1004, 1008]);
     assert_eq!(queue.poll().unwrap().unwrap().kind, Kind::MultiReceive);
 }

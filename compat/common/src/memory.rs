@@ -20,7 +20,10 @@ pub unsafe fn slice<'a, T>(start: *const T, count: impl TryInto<usize>) -> Optio
     match (start.is_null(), count.try_into().ok()?) {
         // SAFETY: the caller's promise.
         (false, count) => Some(unsafe { std::slice::from_raw_parts(start, count) }),
-        (true, count) => (count == 0).then_some(&[]),
+        (true, count) => {
+            std::hint::cold_path();
+            (count == 0).then_some(&[])
+        }
     }
 }
 
@@ -33,7 +36,10 @@ pub unsafe fn slice_mut<'a, T>(start: *mut T, count: impl TryInto<usize>) -> Opt
     match (start.is_null(), count.try_into().ok()?) {
         // SAFETY: the caller's promise.
         (false, count) => Some(unsafe { std::slice::from_raw_parts_mut(start, count) }),
-        (true, count) => (count == 0).then_some(&mut []),
+        (true, count) => {
+            std::hint::cold_path();
+            (count == 0).then_some(&mut [])
+        }
     }
 }
 

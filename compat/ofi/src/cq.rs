@@ -120,31 +120,39 @@ impl CompletionQueue {
             // This is how programs ask for progress alone, even with entries waiting.
             self.domain.tagwire.progress();
         }
-        let (batch, _) = self.tagwire.fold_while(
-            (Batch::new(entries), sources),
+        let taken = self.tagwire.read(
             #[inline(always)]
-            move |(batch, sources), record| {
-                let index = batch.len();
-                let is_taken = batch.add(record);
-                if WITH_SOURCES
-                    && batch.len() > index
-                    && let Some(source) = sources.get_mut(index)
-                {
-                    source.write(self.source(record).map_or(FI_ADDR_NOTAVAIL, u64::from));
-                }
-                is_taken
+            move |records| {
+                let mut batch = Batch::new(entries);
+                records.take_while(
+                    #[inline(always)]
+                    |record| {
+                        let index = batch.len();
+                        let is_taken = batch.add(record);
+                        if WITH_SOURCES
+                            && batch.len() > index
+                            && let Some(source) = sources.get_mut(index)
+                        {
+                            source.write(self.source(record).map_or(FI_ADDR_NOTAVAIL, u64::from));
+                        }
+                        is_taken
+                    },
+                );
+                batch.result()
             },
         );
-        self.domain.note_poll(batch.len() > 0);
-        batch.result()
+        self.domain.note_poll(taken.is_ok_and(|count| count > 0));
+        taken
     }
 
     /// Tells whether the program may sleep on the descriptor.
     pub fn prepare_to_sleep(&self) -> Result<bool> {
         let (is_armed, mut is_empty) = (self.waiting.arm()?, true);
-        self.tagwire.take_while(|_| {
-            is_empty = false;
-            false
+        self.tagwire.read(|records| {
+            records.take_while(|_| {
+                is_empty = false;
+                false
+            })
         });
         Ok(is_armed && is_empty)
     }
@@ -220,9 +228,11 @@ unsafe extern "C" fn readerr(queue: &This, out: *mut fi_cq_err_entry, _flags: u6
     queue.count(|| {
         INVALID.unless(!out.is_null())?;
         let (state, mut taken) = (&*queue.state, None);
-        state.tagwire.take_while(|next| {
-            let error = next.error().filter(|_| taken.is_none());
-            error.map(|error| taken = Some((error, words(next), state.source(next)))).is_some()
+        state.tagwire.read(|records| {
+            records.take_while(|next| {
+                let error = next.error().filter(|_| taken.is_none());
+                error.map(|error| taken = Some((error, words(next), state.source(next)))).is_some()
+            })
         });
         let (error, [op_context, flags, len, buf, data, tag], source) = taken.ok_or(AGAIN)?;
         state.domain.faults.note(error);

@@ -47,17 +47,17 @@ impl Peers {
         Arc::new(Self { ep, roots: [const { OnceLock::new() }; _] })
     }
 
-    /// Follows `address`'s path for as long as `enter` gives entries.
+    /// Follows `peer`'s path for as long as `enter` gives entries.
     #[inline(always)]
     fn search<'a>(
         &'a self,
-        address: Address,
+        peer: Peer,
         enter: impl Fn(&'a Branch) -> Option<&'a Epaddr>,
     ) -> Option<&'a Epaddr> {
-        let mut path = address.to_bits().wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let mut path = peer.to_bits()[0].wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let mut entry = enter(&self.roots[(path >> (64 - ROOT_BITS)) as usize])?;
         path <<= ROOT_BITS;
-        while entry.peer.address() != address {
+        while entry.peer != peer {
             entry = enter(&entry.children[(path >> (64 - CHILD_BITS)) as usize])?;
             path <<= CHILD_BITS;
         }
@@ -66,7 +66,7 @@ impl Peers {
 
     #[inline(always)]
     pub fn find(&self, address: Address) -> Option<&Epaddr> {
-        self.search(address, |branch| branch.get().map(|entry| &**entry))
+        self.search(Peer::unconnected(address), |branch| branch.get().map(|entry| &**entry))
     }
 
     /// The entry for `peer`, which is made if the peer connected first.
@@ -93,7 +93,7 @@ impl Peers {
                 children: Default::default(),
             })
         };
-        self.search(peer.address(), |branch| Some(branch.get_or_init(make)))
+        self.search(peer, |branch| Some(branch.get_or_init(make)))
             .expect("every branch on the way has an entry")
     }
 }

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use tagwire_os::out_of_line;
+
 use super::{Done, EventChannel, Notify};
 use crate::arena::Id;
 use crate::engine::Engine;
@@ -66,9 +68,20 @@ impl CompletionQueue {
 
     /// Waits for the next completion. Once the endpoint is closed and the queue is empty, that has
     /// [`Error::Closed`], no buffer, and context zero.
-    #[inline]
+    #[inline(always)]
     pub fn wait(&self) -> Done {
-        self.endpoint.wait_until(|| Wait::Queue, |engine| self.pop_unless_closed(engine))
+        let (endpoint, id) = (&self.endpoint, self.id);
+        let in_full =
+            || endpoint.wait_until(|| Wait::Queue, |engine| self.pop_unless_closed(engine));
+        match endpoint.try_take(
+            #[inline(always)]
+            |done| done.dequeue_plain(id),
+            Done::from_plain_record,
+            || endpoint.await_record(id),
+        ) {
+            Some(done) => done,
+            None => Done { ..out_of_line(in_full) },
+        }
     }
 
     /// Waits up to `timeout` for the next completion. It gives up at once if the endpoint is closed.

@@ -44,7 +44,12 @@ impl Connection {
 
     #[inline]
     fn try_send(&self, bytes: &[u8]) -> bool {
-        self.endpoint.with_pairs(|pairs, port| pairs.try_send(port, self.id, 0, None, bytes.into()))
+        self.endpoint.shared.with(
+            #[inline(always)]
+            |Engine { port, parts, .. }| {
+                parts.pairs().try_send(port, self.id, 0, None, bytes.into())
+            },
+        )
     }
 
     /// Waits for a message of at most `limit` bytes. A high limit costs nothing.

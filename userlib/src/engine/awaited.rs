@@ -27,11 +27,15 @@ impl Parts {
             .chain(neighbours.filter_map(|address| self.transport.peers.find(address)));
         let mut awaited = if has_sleepers { Awaited::Anyone } else { Awaited::Nobody };
         for peer in peers {
-            if peer.life == Peer::ANY.life { awaited = Awaited::Anyone } else { list(peer.link) }
+            if peer.life() == Peer::ANY.life() {
+                awaited = Awaited::Anyone
+            } else {
+                list(peer.link())
+            }
         }
         for state in self.transport.peers.states_mut() {
             if state.is_watched || !state.answers.is_empty() {
-                list(state.peer.link);
+                list(state.peer.link());
             }
             // A thread that sleeps in a probe does not ask again until something happens.
             state.is_watched &= has_sleepers;

@@ -25,8 +25,8 @@ impl Engine {
         // Closing a link has taken its parts back, and its number may be another's by now.
         if std::mem::take(&mut operation.is_lent) && transport.peers.get(peer).is_some() {
             match operation.is_inbound() {
-                true => drop(self.port.revoke(peer.link, id.to_bits())),
-                false => drop(self.port.withdraw(peer.link, id.to_bits())),
+                true => drop(self.port.revoke(peer.link(), id.to_bits())),
+                false => drop(self.port.withdraw(peer.link(), id.to_bits())),
             }
         }
         let is_held = operation.target == Target::Held;
@@ -45,7 +45,7 @@ impl Engine {
         if stage == Stage::Posted {
             mq.unpost(transport, id);
         } else if transport.peers.get(peer).is_some() {
-            transport.mark_pending(peer.link);
+            transport.mark_pending(peer.link());
         }
         transport.finish(id, error);
     }
@@ -210,7 +210,7 @@ impl Engine {
             transport.done.report_stray(subject(Kind::Active, peer), error);
         }
         let has_forgotten = mq.forget_announcements(transport, peer);
-        let is_named = |it: &Operation| it.peer.life == peer.life;
+        let is_named = |it: &Operation| it.peer.life() == peer.life();
         let hears = |it: &Operation| {
             is_named(it)
                 && it.stage != Stage::Done
@@ -259,7 +259,7 @@ impl Engine {
         if !std::mem::replace(&mut self.parts.transport.is_closed, true) {
             log!(DEBUG, "{} closes", self.parts.transport.name);
         }
-        let links = self.parts.transport.peers.states(None).map(|state| state.peer.link);
+        let links = self.parts.transport.peers.states(None).map(|state| state.peer.link());
         links
             .collect::<Vec<_>>()
             .into_iter()

@@ -55,9 +55,10 @@ impl Events for Parts {
         if !Port::is_local(link) && packet.kind() == header::MESSAGE {
             self.transport.peers.on(link).flight = Flight::Sending;
         }
-        let is_whole_message = packet.kind() == header::MESSAGE && first.len() == len;
-        if !likely(is_whole_message && self.mq.try_take(&mut self.transport, link, packet, first)) {
-            self.take_in(link, a, b, first, c, len, d);
+        if !likely(packet.kind() == header::MESSAGE && first.len() == len && d == 0) {
+            self.take_other(link, a, b, first, c, len, d);
+        } else if !likely(self.mq.try_take(&mut self.transport, link, packet, first)) {
+            self.take_whole(link, a, b, first, c);
         }
     }
 
@@ -122,12 +123,39 @@ impl Parts {
         }
     }
 
+    /// [`take_in`](Self::take_in), compiled for a whole message that needs no answer.
+    ///
     /// The header comes word by word, and no two side by side on the stack: a wide load of what was
     /// just stored singly stalls the core until all earlier stores are done.
     #[inline(never)]
+    fn take_whole(&mut self, link: Link, a: u64, b: u64, bytes: View<'_>, c: u64) {
+        self.take_in(link, Packet([a, b, c, 0]).with_kind(header::MESSAGE), bytes.len(), bytes);
+    }
+
+    #[inline(never)]
     #[allow(clippy::too_many_arguments)]
-    fn take_in(&mut self, link: Link, a: u64, b: u64, first: View<'_>, c: u64, len: usize, d: u64) {
-        let (state, packet) = (self.transport.peers.on(link), Packet([a, b, c, d]));
+    fn take_other(
+        &mut self,
+        link: Link,
+        a: u64,
+        b: u64,
+        first: View<'_>,
+        c: u64,
+        len: usize,
+        d: u64,
+    ) {
+        self.take_in(link, Packet([a, b, c, d]), len, first);
+    }
+
+    #[inline(always)]
+    fn take_in(
+        &mut self,
+        link: Link,
+        packet @ Packet([a, b, c, d]): Packet,
+        len: usize,
+        first: View<'_>,
+    ) {
+        let state = self.transport.peers.on(link);
         let peer = state.peer;
         self.is_draining = true;
         if state.is_broken {
@@ -140,14 +168,17 @@ impl Parts {
             return;
         }
         self.unmatched += 1;
-        if likely(packet.kind() == header::MESSAGE && first.len() == len) && self.may_wait(packet) {
+        if packet.kind() != header::MESSAGE && first.len() == len {
+            return self.on_packet(peer, packet, first);
+        }
+        if likely(first.len() == len && self.may_wait(packet)) {
             return self.mq.keep_whole(&mut self.transport, (peer, packet), first);
         }
-        self.take_other(link, Packet([a, b, c, d]), len, first);
+        self.take_unmatched(link, Packet([a, b, c, d]), len, first);
     }
 
     #[inline(never)]
-    fn take_other(&mut self, link: Link, packet: Packet, len: usize, first: View<'_>) {
+    fn take_unmatched(&mut self, link: Link, packet: Packet, len: usize, first: View<'_>) {
         let peer = self.transport.peers.on(link).peer;
         if packet.kind() == header::MESSAGE
             && self.pairs().draw_for(peer, packet)
@@ -158,8 +189,6 @@ impl Parts {
             let mut gathered = self.transport.recycler.take(len);
             first.append_to(&mut gathered);
             self.transport.peers.on(link).assembly = Assembly::Gathered(packet, gathered, len);
-        } else if packet.kind() != header::MESSAGE {
-            self.on_packet(peer, packet, first);
         } else if let Err(refusal) = self.admit(peer, packet) {
             self.arrival(peer, packet).discard(&mut self.transport, refusal);
         } else {
@@ -206,15 +235,26 @@ impl Parts {
         }
     }
 
-    #[inline]
-    fn on_packet(&mut self, peer: Peer, packet: Packet, payload: View<'_>) {
-        let transport = &mut self.transport;
+    #[inline(always)]
+    fn on_packet(&mut self, peer: Peer, packet @ Packet([a, b, c, d]): Packet, payload: View<'_>) {
         let understood = match packet.kind() {
+            header::REQUEST | header::REPLY => self.on_active(peer, packet, payload),
+            _ => self.on_rarer_packet(peer, Packet([a, b, c, d]), payload),
+        };
+        if understood.is_none() {
+            self.transport.end_link(peer.link(), Cause::Protocol);
+        }
+    }
+
+    /// `None` if the packet breaks the protocol, as in all handlers of packets.
+    #[inline(never)]
+    fn on_rarer_packet(&mut self, peer: Peer, packet: Packet, payload: View<'_>) -> Option<()> {
+        let transport = &mut self.transport;
+        match packet.kind() {
             header::RTS => self.on_rts(peer, packet, payload),
             header::CTS => transport.on_cts(peer, packet),
             header::WITHDRAWAL => transport.on_withdrawal(peer, packet),
             header::ACK => transport.on_ack(peer, packet),
-            header::REQUEST | header::REPLY => self.on_active(peer, packet, payload),
             header::WRITE | header::WRITE_RTS | header::READ | header::ATOMIC => {
                 self.on_access(peer, packet, payload)
             }
@@ -241,13 +281,9 @@ impl Parts {
                 }
             }),
             _ => None,
-        };
-        if understood.is_none() {
-            self.transport.end_link(peer.link, Cause::Protocol);
         }
     }
 
-    /// `None` if the packet breaks the protocol, as in all handlers of packets.
     fn on_rts(&mut self, peer: Peer, packet: Packet, payload: View<'_>) -> Option<()> {
         let [rts] = header::words(payload)?.map(Rts::from_word);
         // We may allocate for these of our own accord.
@@ -259,17 +295,18 @@ impl Parts {
             usize::MAX
         };
         packet.operation().filter(|_| rts.len <= longest)?;
-        self.transport.peers.on(peer.link).flight = Flight::Sending;
+        self.transport.peers.on(peer.link()).flight = Flight::Sending;
         let arrival = Arrival { body: Body::Announced(rts), ..self.arrival(peer, packet) };
         self.offer(arrival);
         Some(())
     }
 
+    #[inline(always)]
     fn on_active(&mut self, peer: Peer, packet: Packet, bytes: View<'_>) -> Option<()> {
         let arguments = packet.detail() as usize;
         let is_valid = packet.subject() < MAX_HANDLERS as u64 && arguments <= MAX_ARGUMENTS;
         (is_valid && 8 * arguments <= bytes.len()).then_some(())?;
-        self.transport.peers.on(peer.link).flight = Flight::Sending;
+        self.transport.peers.on(peer.link()).flight = Flight::Sending;
         self.transport.done.inbox.push_message(peer, packet, bytes);
         if packet.kind() == header::REQUEST {
             self.transport.press_for_request(peer, bytes.len());

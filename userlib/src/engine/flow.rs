@@ -132,6 +132,8 @@ pub struct Overrun;
 #[derive(Debug, Default)]
 pub struct FlowControl {
     pub limits: Limits,
+    /// The longest message that both limits let go by PIO.
+    pub longest_pio: usize,
     pub unexpected_bytes: usize,
     pub announcements: usize,
     /// What the bounce buffer holds, with overheads.
@@ -146,7 +148,11 @@ pub struct FlowControl {
 
 impl FlowControl {
     pub fn new(limits: Limits) -> Self {
-        Self { limits, ..Self::default() }
+        Self { limits, longest_pio: limits.pio.min(limits.eager), ..Self::default() }
+    }
+
+    pub fn set_eager_limit(&mut self, bytes: usize) {
+        (self.limits.eager, self.longest_pio) = (bytes, self.limits.pio.min(bytes));
     }
 
     /// The memory that messages without a receive take.

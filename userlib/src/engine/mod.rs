@@ -42,13 +42,18 @@ use self::completion::Completions;
 use self::connection::Pairs;
 use self::dispatch::Parts;
 use self::groups::Groups;
-use self::operation::{Operation, Stage};
+use self::operation::{Operation, Stage, Target};
 use self::transport::Transport;
 use self::waiters::Waiter;
 use crate::arena::Id;
 use crate::config::Limits;
 use crate::header::Packet;
 use crate::{Error, Kind, Peer, Stats, Traffic};
+
+/// Copying this many bytes takes over ten times as long as waiting a microsecond for the receiver.
+const LONG: usize = 128 << 10;
+/// The most polls that starting such a send makes. Each copies up to 256 KiB.
+const FOLLOWING_POLLS: usize = 64;
 
 pub struct Engine {
     // Dropped first: it may hold parts of the operations' buffers.
@@ -107,95 +112,126 @@ impl Engine {
         self.parts.transport.done.operations.has_room()
     }
 
-    /// Hands a send with no options to the device, if nothing stands in the way. It then needs no
-    /// request, only a [`record`](Self::record).
+    /// Gives a slot to an operation that [is plain](Operation::is_plain), once there
+    /// [is room](Self::has_room), and starts it if that takes no call. If not, [`launch_new`] is next.
+    ///
+    /// [`launch_new`]: Self::launch_new
     #[inline(always)]
-    pub fn try_send(&mut self, send: &Operation) -> bool {
-        let Operation { kind, peer, packet, len, awaits_ack, .. } = *send;
-        (kind == Kind::Send && !awaits_ack && self.has_room())
-            && self.parts.transport.flow.limits.is_short(send)
-            && self.parts.transport.try_send(
-                &mut self.port,
-                peer,
-                packet,
-                send.buffer.view().take(len),
-            )
+    pub fn try_start(&mut self, mut operation: ManuallyDrop<Operation>) -> (Id, bool) {
+        let Operation { kind, target, peer, packet, len, awaits_ack, .. } = *operation;
+        let Self { port, parts: Parts { transport, mq, .. }, .. } = self;
+        operation.is_plain = true;
+        operation.stage = if kind == Kind::Receive { Stage::Posted } else { Stage::Deferred };
+        let (id, operation) = transport.done.operations.insert_into_room(operation);
+        let is_started = match kind {
+            Kind::Receive => self.takes_fast_path && mq.try_post(transport, id, peer),
+            Kind::Send if !awaits_ack => {
+                let Transport { peers, flow, .. } = transport;
+                let bytes = operation.buffer.view().take(len);
+                let is_sent = peers.try_send_short(port, flow, peer, packet, bytes);
+                if is_sent
+                    && !transport.done.lists.add_plain(
+                        id,
+                        operation,
+                        target,
+                        &mut transport.done.events,
+                    )
+                {
+                    std::hint::cold_path();
+                    transport.done.complete_slowly(id);
+                }
+                is_sent
+            }
+            _ => false,
+        };
+        (id, likely(is_started))
     }
 
+    /// The rest of starting a receive.
     #[inline(always)]
-    pub fn record(&mut self, send: ManuallyDrop<Operation>) -> Id {
-        let may_trigger = send.counter.is_some();
-        let id = self.done().record(send);
-        if may_trigger {
-            self.work_if_any();
-        }
-        id
-    }
-
-    /// Makes a request of a receive with no options, once there [is room](Self::has_room). Tells
-    /// whether it could be posted at once; if not, [`start_receive`](Self::start_receive) is next.
-    #[inline(always)]
-    pub fn try_post(&mut self, mut receive: ManuallyDrop<Operation>) -> (Id, bool) {
-        let (Parts { transport, mq, .. }, source) = (&mut self.parts, receive.peer);
-        receive.stage = Stage::Posted;
-        receive.note_if_plain();
-        let (id, _) = transport.done.operations.insert_into_room(receive);
-        (id, likely(self.takes_fast_path && mq.try_post(transport, id, source)))
-    }
-
-    #[inline(always)]
-    pub fn start_receive(&mut self, id: Id) {
-        if !self.takes_fast_path {
+    pub fn launch_receive(&mut self, id: Id) {
+        if !likely(self.takes_fast_path) {
             self.note(id);
         }
         let Parts { transport, mq, .. } = &mut self.parts;
-        if !mq.try_take_waiting(transport, id) {
+        if !likely(mq.try_take_waiting(transport, id)) {
             mq.receive(transport, id);
         }
         self.work_if_any();
     }
 
-    /// Starts a read, a write or an atomic with no options, once there [is room](Self::has_room).
+    /// The same for anything else.
     #[inline(always)]
-    pub fn start_access(&mut self, mut access: ManuallyDrop<Operation>) -> Id {
-        access.note_if_plain();
-        let (id, _) = self.done().operations.insert_into_room(access);
+    pub fn launch_new(&mut self, id: Id) {
+        let transport = &mut self.parts.transport;
+        let operation = &transport.done.operations[id];
+        if operation.options.is_none() && transport.try_send_whole(&mut self.port, operation) {
+            transport.done.complete(id);
+            self.work_if_any();
+            return;
+        }
+        let is_access = operation.options.is_none() && operation.is_access();
         if !self.takes_fast_path {
             self.note(id);
         }
-        self.parts.transport.start_access(&mut self.port, id);
+        match is_access {
+            true => self.parts.transport.start_access(&mut self.port, id),
+            false => self.launch(id),
+        }
         self.work_if_any();
-        id
+        let operation = self.done().operations.view(id);
+        if operation.is_some_and(|it| it.kind == Kind::Send && it.stage == Stage::Sent) {
+            self.follow_up(id);
+        }
     }
 
-    /// Starts any operation.
-    pub fn start(&mut self, mut operation: Operation) -> Id {
-        if operation.options.is_none() && self.try_send(&operation) {
-            return self.record(ManuallyDrop::new(operation));
+    /// Polls after a send has been announced, as the answers to earlier ones may have come.
+    ///
+    /// A long message on this host moves only while the sender polls. So if its receiver is ready,
+    /// it is copied now, while its bytes are in the cache, and not after the program's next step.
+    fn follow_up(&mut self, id: Id) {
+        let Operation { peer, len, .. } = self.done().operations[id];
+        if len < LONG || !Port::is_local(peer.link()) {
+            self.progress();
+            return;
         }
-        if operation.options.is_none() {
-            operation.note_if_plain();
+        for _ in 0..FOLLOWING_POLLS {
+            let microseconds = match self.done().operations.view(id).map(|it| it.stage) {
+                Some(Stage::Sent) => 1,
+                Some(Stage::Moving) => (len / LONG).min(8) as u32,
+                _ => return,
+            };
+            if !self.poll(microseconds * self.port.polls_in_a_microsecond()) {
+                return;
+            }
         }
-        let done = self.done();
-        let refusal = operation.error().or_else(|| done.check_room().err());
+    }
+
+    /// Starts any operation. A send that is over at once takes no slot unless somebody is to read
+    /// its record.
+    pub fn start(&mut self, operation: Operation) -> Id {
+        let transport = &mut self.parts.transport;
+        if operation.target == Target::Detached
+            && operation.options.is_none()
+            && transport.try_send_whole(&mut self.port, &operation)
+        {
+            transport.done.forget(operation);
+            self.work_if_any();
+            return Id::NONE;
+        }
+        let refusal = operation.error().or_else(|| transport.done.check_room().err());
         let trigger = operation.options.as_ref().and_then(|options| options.trigger);
-        let id = done.operations.insert(operation);
-        self.note(id);
+        let is_plain = operation.may_be_plain();
+        let id = transport.done.operations.insert(Operation { is_plain, ..operation });
         match (refusal, trigger) {
             (Some(_), _) => self.settle(id, refusal),
-            (None, Some((counter, threshold))) => self.defer(id, counter, threshold),
-            (None, None) => self.launch(id),
+            (None, Some((counter, threshold))) => {
+                self.note(id);
+                self.defer(id, counter, threshold);
+            }
+            (None, None) => self.launch_new(id),
         }
         self.work_if_any();
-        // The answers to earlier sends may have come, and their bytes are still in the cache.
-        if self
-            .done()
-            .operations
-            .view(id)
-            .is_some_and(|it| it.kind == Kind::Send && it.stage == Stage::Sent)
-        {
-            self.progress();
-        }
         id
     }
 
@@ -228,7 +264,7 @@ impl Engine {
         let operation = &mut done.operations[id];
         let current = match operation.peer {
             _ if *is_closed => Err(Error::Closed),
-            peer if peer.life == Peer::ANY.life => Ok(peer),
+            peer if peer.life() == Peer::ANY.life() => Ok(peer),
             peer => peers.current(peer),
         };
         match current {
@@ -282,7 +318,7 @@ impl Engine {
     #[cold]
     #[inline(never)]
     fn bounce(&mut self, peer: Peer, packet: Packet, payload: View<'_>) -> Result<(), Error> {
-        let link = self.transport().peers.current(peer)?.link;
+        let link = self.transport().peers.current(peer)?.link();
         // There may be fresh credit, or flags to read.
         self.transport().mark_pending(link);
         self.progress();
@@ -349,7 +385,7 @@ impl Engine {
                 self.serve_roster();
             } else {
                 transport.ease();
-                let moved = transport.flush(&mut self.port);
+                let moved = transport.has_pending() && transport.flush(&mut self.port);
                 worked |= moved;
                 let done = &mut transport.done;
                 if !moved || done.for_pairs.is_empty() && done.counters.triggered.is_empty() {

@@ -230,10 +230,10 @@ impl Operation {
         self.options.as_ref().is_some_and(|options| options.is_announced)
     }
 
-    /// Notes whether an operation that has no options is plain.
+    /// Whether it has no options or counter, and somebody is to read its record.
     #[inline(always)]
-    pub fn note_if_plain(&mut self) {
-        self.is_plain = self.counter.is_none() && self.target != Target::Detached;
+    pub fn may_be_plain(&self) -> bool {
+        self.options.is_none() && self.counter.is_none() && self.target != Target::Detached
     }
 
     /// The target of an operation that nobody waits for by id.
@@ -301,12 +301,17 @@ impl Operation {
 
     #[inline]
     pub fn status(&self) -> Status {
+        Status { message_len: self.message_len(), ..self.plain_status() }
+    }
+
+    #[inline(always)]
+    fn plain_status(&self) -> Status {
         let has_tag = self.is_message() || self.kind == Kind::RemoteWrite;
         Status {
             peer: self.peer,
             tag: if has_tag { self.packet.tag() } else { Tag::default() },
             len: self.len,
-            message_len: self.message_len(),
+            message_len: self.len,
             data: self.packet.data(),
         }
     }
@@ -320,19 +325,25 @@ impl Operation {
         }
     }
 
-    /// Empties a finished operation into its outcome.
-    #[inline]
+    /// Empties a finished operation into its completion, as if it had no options.
+    #[inline(always)]
+    pub fn plain_completion(&mut self) -> Completion {
+        Completion {
+            kind: self.kind,
+            status: self.plain_status(),
+            context: self.context,
+            offset: 0,
+            untagged: self.is_message() && self.packet.channel() != Channel::TAGGED,
+            buffer: Buffer(std::mem::take(&mut self.buffer)),
+            more: Vec::new(),
+        }
+    }
+
+    /// Empties any finished operation into its outcome.
     pub fn outcome(&mut self) -> Outcome {
         let (buffer, more) = self.take_buffers();
-        let completion = Completion {
-            kind: self.kind,
-            status: self.status(),
-            context: self.context,
-            offset: self.offset(),
-            untagged: self.is_message() && self.packet.channel() != Channel::TAGGED,
-            buffer,
-            more,
-        };
+        let (status, offset) = (self.status(), self.offset());
+        let completion = Completion { status, offset, buffer, more, ..self.plain_completion() };
         match self.error() {
             None => Ok(completion),
             Some(error) => Err(Failure::new(error, completion)),
@@ -383,6 +394,7 @@ impl Operation {
     }
 
     /// Makes one contiguous buffer stand in for a vectored operation's.
+    #[inline]
     pub fn join_segments(&mut self) -> Result<(), Error> {
         if self.segments().is_empty() {
             return Ok(());

@@ -184,7 +184,7 @@ impl Engine {
     fn flags_of(&mut self, peer: Peer) -> u8 {
         let peers = &mut self.parts.transport.peers;
         let is_held = !peers.is_ready(peer) && peers.get(peer).is_some_and(|state| state.is_up);
-        if is_held { self.port.signal(peer.link) } else { 0 }
+        if is_held { self.port.signal(peer.link()) } else { 0 }
     }
 
     fn report_operation(&mut self, id: Id) -> Option<Item> {

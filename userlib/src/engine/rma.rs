@@ -133,7 +133,7 @@ impl Rma {
             return Ok(());
         }
         let id = transport.done.operations.insert(self.admit(peer, &access, is_connected)?);
-        transport.peers.on(peer.link).flow.owed += flow::cost(0);
+        transport.peers.on(peer.link()).flow.owed += flow::cost(0);
         let operation = &mut transport.done.operations[id];
         // A program may poll its memory for this write, and then count on the ones before it.
         fence(Release);

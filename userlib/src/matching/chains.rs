@@ -1,94 +1,45 @@
 //! First-in, first-out lists of small integers, and a hash table of such lists.
 
-use hashbrown::HashTable;
+use hashbrown::hash_table::{Entry, HashTable};
 
 use super::Key;
 
-const END: u32 = u32::MAX;
-const GONE: u32 = END - 1;
-
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 struct Neighbours {
     previous: u32,
     next: u32,
 }
 
-/// The links of any number of lists, in which each item appears at most once.
+/// The links of any number of lists, in which each item appears at most once. An item that is
+/// alone in its list, as most are, needs none.
 #[derive(Debug, Default)]
 pub struct Links(Vec<Neighbours>);
 
-impl Links {
-    /// Whether an item that has been in a list still is.
-    pub fn is_listed(&self, item: u32) -> bool {
-        self.0[item as usize].previous != GONE
-    }
-
-    #[inline]
-    pub fn next(&self, item: u32) -> Option<u32> {
-        Some(self.0[item as usize].next).filter(|&next| next != END)
-    }
-
-    pub fn previous(&self, item: u32) -> Option<u32> {
-        Some(self.0[item as usize].previous).filter(|&previous| previous != END)
-    }
-}
-
 #[derive(Clone, Copy, Debug)]
-pub struct List {
+struct List {
     first: u32,
     last: u32,
 }
 
-impl Default for List {
-    fn default() -> Self {
-        Self { first: END, last: END }
-    }
-}
-
 impl List {
     #[inline]
-    pub fn first(self) -> Option<u32> {
-        Some(self.first).filter(|&first| first != END)
+    fn push(&mut self, links: &mut Links, item: u32) {
+        let previous = std::mem::replace(&mut self.last, item);
+        let len = links.0.len().max(item.max(previous) as usize + 1);
+        links.0.resize(len, Neighbours::default());
+        (links.0[previous as usize].next, links.0[item as usize].previous) = (item, previous);
     }
 
-    pub fn last(self) -> Option<u32> {
-        Some(self.last).filter(|&last| last != END)
-    }
-
+    /// It must not be the only item.
     #[inline]
-    pub fn push(&mut self, links: &mut Links, item: u32) {
-        self.insert_before(links, None, item);
-    }
-
-    /// Puts `item` ahead of `next`, or with none at the end.
-    #[inline]
-    pub fn insert_before(&mut self, links: &mut Links, next: Option<u32>, item: u32) {
-        let previous = match next {
-            Some(next) => std::mem::replace(&mut links.0[next as usize].previous, item),
-            None => std::mem::replace(&mut self.last, item),
-        };
-        let neighbours = Neighbours { previous, next: next.unwrap_or(END) };
-        match links.0.get_mut(item as usize) {
-            Some(slot) => *slot = neighbours,
-            None => links.0.resize(item as usize + 1, neighbours),
-        }
-        match previous {
-            END => self.first = item,
-            _ => links.0[previous as usize].next = item,
-        }
-    }
-
-    #[inline]
-    pub fn remove(&mut self, links: &mut Links, item: u32) {
-        let neighbours = &mut links.0[item as usize];
-        let (previous, next) = (std::mem::replace(&mut neighbours.previous, GONE), neighbours.next);
-        match previous {
-            END => self.first = next,
-            _ => links.0[previous as usize].next = next,
-        }
-        match next {
-            END => self.last = previous,
-            _ => links.0[next as usize].previous = previous,
+    fn remove(&mut self, links: &mut Links, item: u32) {
+        let Neighbours { previous, next } = links.0[item as usize];
+        if item == self.first {
+            self.first = next;
+        } else if item == self.last {
+            self.last = previous;
+        } else {
+            (links.0[previous as usize].next, links.0[next as usize].previous) = (next, previous);
         }
     }
 }
@@ -123,15 +74,14 @@ impl Chains {
         let key = key_of(item);
         let (is_its, rehash) =
             (|list: &List| key_of(list.first) == key, |list: &List| hash(key_of(list.first)));
-        self.0
-            .entry(hash(key), is_its, rehash)
-            .or_insert_with(List::default)
-            .get_mut()
-            .push(links, item);
+        match self.0.entry(hash(key), is_its, rehash) {
+            Entry::Vacant(entry) => _ = entry.insert(List { first: item, last: item }),
+            Entry::Occupied(mut entry) => entry.get_mut().push(links, item),
+        }
     }
 
     /// Removes `item`, or else the first item, from those under `key`.
-    #[inline]
+    #[inline(always)]
     pub fn remove(
         &mut self,
         links: &mut Links,
@@ -141,9 +91,10 @@ impl Chains {
     ) -> Option<u32> {
         let mut list = self.0.find_entry(hash(key), |list| key_of(list.first) == key).ok()?;
         let item = item.unwrap_or(list.get().first);
-        list.get_mut().remove(links, item);
-        if list.get().first == END {
+        if list.get().first == list.get().last {
             list.remove();
+        } else {
+            list.get_mut().remove(links, item);
         }
         Some(item)
     }

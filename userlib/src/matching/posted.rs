@@ -152,6 +152,15 @@ impl Posted {
             // There is no other table to compare with, so one look-up does it.
             return self.unlink(0, key, None, pattern_of);
         }
+        self.take_oldest_hashed(key, pattern_of)
+    }
+
+    #[inline(never)]
+    fn take_oldest_hashed(
+        &mut self,
+        key: Key,
+        pattern_of: impl Fn(u32) -> Pattern + Copy,
+    ) -> Option<u32> {
         let firsts =
             self.tables.iter().enumerate().filter_map(|(index, Table { mask, chains })| {
                 Some((

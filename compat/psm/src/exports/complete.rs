@@ -1,6 +1,6 @@
 //! Waiting for, testing and cancelling requests.
 
-use tagwire::{Error, RequestId};
+use tagwire::{Error, Record, RequestId};
 
 use super::status::Form;
 use super::{call, required};
@@ -24,8 +24,7 @@ fn on_request(
     })
 }
 
-/// Ends a request that has succeeded, if that takes no call. So the functions that begin with this
-/// need no stack frame.
+/// Ends a request that has succeeded. The functions that begin with this need no stack frame.
 ///
 /// # Safety
 /// The request's endpoint must stay open until this returns.
@@ -43,15 +42,27 @@ unsafe fn try_finish<S: Form>(
     ep.endpoint.try_collect(
         id,
         #[inline(always)]
-        |record| {
-            if let Some(status) = status {
-                let Some(filled) = S::of_success(ep, record) else { return false };
-                **status = filled;
-            }
-            *request = RequestHandle::NULL;
-            true
-        },
+        |record| report_success(ep, record, request, status),
     )
+}
+
+#[inline(always)]
+fn report_success<S: Form>(
+    ep: &Ep,
+    record: &Record<'_>,
+    request: &mut RequestHandle,
+    status: &mut Option<&mut S>,
+) {
+    *request = RequestHandle::NULL;
+    if let Some(status) = status {
+        describe(ep, *record, *status);
+    }
+}
+
+/// Out of line, or every caller would save the registers that this needs.
+#[inline(never)]
+fn describe<S: Form>(ep: &Ep, record: Record<'_>, status: &mut S) {
+    *status = S::of(ep, &record);
 }
 
 /// Ends a request with any outcome. The call succeeds, unless there is no status to carry an error
@@ -104,9 +115,11 @@ unsafe extern "C" fn wait_in_full<S: Form>(
     on_request(request, Code::OK, |request| {
         // SAFETY: the caller promises that the endpoint stays open.
         let (ep, id) = unsafe { request.get() }?;
-        ep.endpoint.wait_done(id);
-        // SAFETY: as above.
-        if unsafe { try_finish(&mut Some(request), &mut status) } {
+        if ep.endpoint.wait_and_try_collect(
+            id,
+            #[inline(always)]
+            |record| report_success(ep, record, request, &mut status),
+        ) {
             return Ok(Code::OK);
         }
         finish(ep, id, request, status).ok_or_else(Fault::stale_request)

@@ -1,9 +1,9 @@
 //! Starting sends and receives.
 
 use std::ffi::{c_int, c_void};
+use std::ptr::NonNull;
 
 use tagwire::{Buffer, Claimed, Match, Op, Tag};
-use tagwire_compat::memory;
 
 use super::{call, required};
 use crate::abi::{Code, MQ_FLAG_SENDSYNC, MQ_IRECV_FP, MQ_ISEND_FP, TagWords};
@@ -31,15 +31,17 @@ pub fn match_of(
     Ok(source.map_or(wanted, |source| wanted.from_peer(source.peer)))
 }
 
+/// The start and length of a buffer. Only an empty one may be null.
 #[inline(always)]
-fn check_buffer(start: *const u8, len: u32) -> Outcome<usize> {
-    if start.is_null() {
-        std::hint::cold_path();
-        if len != 0 {
-            return Err(Fault::null("the buffer"));
+fn check_buffer(start: *const u8, len: u32) -> Outcome<(*mut u8, usize)> {
+    let start = match NonNull::new(start.cast_mut()) {
+        Some(start) => start,
+        None => {
+            std::hint::cold_path();
+            (len == 0).then(NonNull::dangling).ok_or_else(|| Fault::null("the buffer"))?
         }
-    }
-    Ok(len as usize)
+    };
+    Ok((start.as_ptr(), len as usize))
 }
 
 /// # Safety
@@ -53,8 +55,9 @@ unsafe fn send(
     start: *const u8,
     len: u32,
 ) -> Outcome {
+    let (start, len) = check_buffer(start, len)?;
     // SAFETY: the endpoint stays open, and the bytes unchanged, until this returns.
-    let (ep, bytes) = unsafe { (mq.get()?, required(memory::slice(start, len), "the buffer")?) };
+    let (ep, bytes) = unsafe { (mq.get()?, std::slice::from_raw_parts(start, len)) };
     let peer = required(to, "dest")?.peer;
     let outcome = match flags & MQ_FLAG_SENDSYNC {
         0 => ep.endpoint.send(peer, tag, bytes),
@@ -87,8 +90,9 @@ unsafe fn isend(
     request: Option<&mut RequestHandle>,
 ) -> Outcome {
     let (peer, request) = (required(to, "dest")?.peer, required(request, "req")?);
+    let (start, len) = check_buffer(start, len)?;
     // SAFETY: the endpoint is open now, and the bytes outlast the request, which only reads them.
-    let (ep, buffer) = unsafe { (mq.get()?, Buffer::from_raw(start, check_buffer(start, len)?)) };
+    let (ep, buffer) = unsafe { (mq.get()?, Buffer::from_raw(start, len)) };
     let mut op = Op::send(peer, tag, buffer).context(context.expose_provenance() as u64);
     if flags & MQ_FLAG_SENDSYNC != 0 {
         op = op.synchronous();
@@ -108,7 +112,7 @@ unsafe fn irecv(
     context: *mut c_void,
     request: Option<&mut RequestHandle>,
 ) -> Outcome {
-    let (len, request) = (check_buffer(start, len)?, required(request, "req")?);
+    let ((start, len), request) = (check_buffer(start, len)?, required(request, "req")?);
     // SAFETY: the endpoint is open now, and the bytes are the request's alone for as long as it
     // lasts.
     let (ep, buffer) = unsafe { (mq.get()?, Buffer::from_raw_mut(start, len)) };
@@ -211,7 +215,7 @@ unsafe extern "C" fn psm2_mq_imrecv(
     request: Option<&mut RequestHandle>,
 ) -> Code {
     call(mq, || {
-        let (len, request) = (check_buffer(start, len)?, required(request, "req")?);
+        let ((start, len), request) = (check_buffer(start, len)?, required(request, "req")?);
         // SAFETY: the program keeps the endpoint open during the call, and leaves `len` bytes at
         // `start` to the request until it has collected that.
         let (ep, buffer) = unsafe { (mq.get()?, Buffer::from_raw_mut(start, len)) };

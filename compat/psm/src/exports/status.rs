@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use tagwire::{Completion, Record, Tag};
+use tagwire::{Completion, Peer, Record, Tag};
 
 use crate::abi::{Code, Status, Status2, UserRequest};
 use crate::endpoint::Ep;
@@ -10,19 +10,7 @@ use crate::fault::code_of;
 
 /// A status in its 64-bit or its 96-bit form.
 pub trait Form: Send + Sized {
-    /// `peer` is asked only by the form that has one.
-    fn with_peer(
-        status: &tagwire::Status,
-        context: u64,
-        error_code: Code,
-        peer: impl FnOnce() -> Option<*const c_void>,
-    ) -> Option<Self>;
-
-    #[inline(always)]
-    fn new(ep: &Ep, status: &tagwire::Status, context: u64, error_code: Code) -> Self {
-        Self::with_peer(status, context, error_code, || Some(peer_of(ep, status)))
-            .expect("there is a peer")
-    }
+    fn new(ep: &Ep, status: &tagwire::Status, context: u64, error_code: Code) -> Self;
 
     #[inline(always)]
     fn of(ep: &Ep, record: &Record<'_>) -> Self {
@@ -30,23 +18,14 @@ pub trait Form: Send + Sized {
             if record.has_failed() { record.error().map_or(Code::OK, code_of) } else { Code::OK };
         Self::new(ep, &record.status(), record.context(), code)
     }
-
-    /// `None` if the peer is new, so that an address would have to be made for it.
-    #[inline(always)]
-    fn of_success(ep: &Ep, record: &Record<'_>) -> Option<Self> {
-        let status = record.status();
-        Self::with_peer(&status, record.context(), Code::OK, || {
-            Some(ep.peers.find(status.peer.address())?.as_ptr())
-        })
-    }
 }
 
 /// Null for a receive from any peer that never matched.
 #[inline(always)]
 fn peer_of(ep: &Ep, status: &tagwire::Status) -> *const c_void {
-    match status.peer.address().to_bits() {
-        0 => std::ptr::null(),
-        _ => ep.peers.entry(status.peer).as_ptr(),
+    match status.peer == Peer::default() {
+        true => std::ptr::null(),
+        false => ep.peers.entry(status.peer).as_ptr(),
     }
 }
 
@@ -74,32 +53,22 @@ unsafe impl Send for Status2 {}
 
 impl Form for Status {
     #[inline(always)]
-    fn with_peer(
-        status: &tagwire::Status,
-        context: u64,
-        error_code: Code,
-        _: impl FnOnce() -> Option<*const c_void>,
-    ) -> Option<Self> {
-        Some(Self {
+    fn new(_: &Ep, status: &tagwire::Status, context: u64, error_code: Code) -> Self {
+        Self {
             msg_tag: status.tag.low,
             msg_length: length_of(status.message_len),
             nbytes: length_of(status.len),
             error_code,
             context: pointer_of(context),
-        })
+        }
     }
 }
 
 impl Form for Status2 {
     #[inline(always)]
-    fn with_peer(
-        status: &tagwire::Status,
-        context: u64,
-        error_code: Code,
-        peer: impl FnOnce() -> Option<*const c_void>,
-    ) -> Option<Self> {
-        Some(Self {
-            msg_peer: peer()?,
+    fn new(ep: &Ep, status: &tagwire::Status, context: u64, error_code: Code) -> Self {
+        Self {
+            msg_peer: peer_of(ep, status),
             before_tag: 0,
             msg_tag: words_of(status.tag),
             msg_length: length_of(status.message_len),
@@ -107,7 +76,7 @@ impl Form for Status2 {
             error_code,
             context: pointer_of(context),
             after_context: 0,
-        })
+        }
     }
 }
 

@@ -52,19 +52,15 @@ impl Completions {
         id: Id,
         target: Target,
         take: impl FnOnce(&mut Operation) -> bool,
-    ) -> Option<&Operation> {
-        let operation = self.operations.release_if(
+    ) -> Option<&mut Operation> {
+        self.operations.release_if(
             id,
             #[inline(always)]
             |operation| {
                 [operation.stage as u8, operation.target as u8] == [Stage::Done as u8, target as u8]
                     && take(operation)
             },
-        )?;
-        if self.lists.finished.front() == Some(&id) {
-            self.lists.finished.pop_front();
-        }
-        Some(operation)
+        )
     }
 
     /// Lends a request's record to `read` and frees it, if it is done.
@@ -134,6 +130,17 @@ impl Completions {
                 list = &mut self.lists.queues[queue];
             }
         }
+    }
+
+    /// Frees a queue's next record if it has no options, and gives what is left in its slot. It
+    /// declines while handlers are due, or a queue that is never empty would keep them waiting.
+    #[inline(always)]
+    pub fn dequeue_plain(&mut self, queue: Id) -> Option<&mut Operation> {
+        let list = &mut self.lists.queues[queue];
+        let id = *list.front().filter(|_| !self.inbox.needs_a_thread())?;
+        let operation = self.operations.release_if(id, |it| it.options.is_none())?;
+        list.pop_front();
+        Some(operation)
     }
 
     /// Lends `read` the next record of a queue, and frees it.

@@ -78,10 +78,10 @@ impl Inbox {
         self.has_tasks = true;
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push_message(&mut self, peer: Peer, packet: Packet, bytes: View<'_>) {
-        bytes.append_to(&mut self.waiting.bytes);
         self.waiting.queue.push_back(Task::Message((peer, packet), bytes.len()));
+        bytes.append_to(&mut self.waiting.bytes);
         self.waiting.cost += OVERHEAD + bytes.len();
         self.load += OVERHEAD + bytes.len();
         self.has_tasks = true;

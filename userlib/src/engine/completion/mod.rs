@@ -10,8 +10,6 @@ pub mod sleepers;
 pub mod strays;
 
 use std::collections::VecDeque;
-use std::hint::cold_path;
-use std::mem::ManuallyDrop;
 
 use tagwire_os::likely;
 
@@ -54,18 +52,30 @@ impl Lists {
     pub fn add(&mut self, id: Id, operation: &mut Operation, events: &mut u64) -> bool {
         *events += 1;
         (operation.stage, operation.finished_at) = (Stage::Done, *events);
-        likely(operation.is_plain) && self.try_list(id, operation)
+        likely(operation.is_plain) && self.try_list(id, operation, operation.target)
+    }
+
+    /// The same for one that is known to be plain, and to have this target.
+    #[inline(always)]
+    pub fn add_plain(
+        &mut self,
+        id: Id,
+        operation: &mut Operation,
+        target: Target,
+        events: &mut u64,
+    ) -> bool {
+        *events += 1;
+        (operation.stage, operation.finished_at) = (Stage::Done, *events);
+        self.try_list(id, operation, target)
     }
 
     /// Lists a record whose target is a request or a queue, unless that list would have to grow.
     #[inline(always)]
-    fn try_list(&mut self, id: Id, operation: &Operation) -> bool {
-        let list = if operation.target == Target::Queue {
-            operation.queue.and_then(|queue| self.queues.get(queue))
-        } else if !self.has_peeked || operation.target == Target::Caller {
-            return true;
-        } else {
-            Some(&mut self.finished)
+    fn try_list(&mut self, id: Id, operation: &Operation, target: Target) -> bool {
+        let list = match target {
+            Target::Queue => operation.queue.and_then(|queue| self.queues.get(queue)),
+            _ if likely(!self.has_peeked) || target == Target::Caller => return true,
+            _ => Some(&mut self.finished),
         };
         list.filter(|list| list.len() != list.capacity()).map(|list| list.push_back(id)).is_some()
     }
@@ -103,26 +113,10 @@ impl Completions {
         self.inbox.load + self.reports
     }
 
-    /// Reports an operation that was over as it started. It takes a slot, for which there must be
-    /// room, only if somebody is to read its record.
-    #[inline(always)]
-    pub fn record(&mut self, mut operation: ManuallyDrop<Operation>) -> Id {
-        operation.note_if_plain();
-        if operation.target == Target::Detached {
-            let Operation { counter, buffer, options, .. } = ManuallyDrop::into_inner(operation);
-            std::mem::forget(options);
-            if buffer.is_owned() {
-                self.sleepers.dispose(buffer);
-            }
-            counter.into_iter().for_each(|counter| self.count(counter, 1, 0));
-            return Id::NONE;
-        }
-        let (id, operation) = self.operations.insert_into_room(operation);
-        if !self.lists.add(id, operation, &mut self.events) {
-            cold_path();
-            self.complete_slowly(id);
-        }
-        id
+    /// Ends a send that was over as it started, and whose record nobody is to read.
+    pub fn forget(&mut self, Operation { counter, buffer, .. }: Operation) {
+        self.sleepers.dispose(buffer);
+        counter.into_iter().for_each(|counter| self.count(counter, 1, 0));
     }
 
     /// Ends an operation that no other part of the engine knows of any more.
@@ -149,6 +143,9 @@ impl Completions {
     #[inline(never)]
     pub fn complete_slowly(&mut self, id: Id) {
         let operation = &mut self.operations[id];
+        if operation.options.is_none() && operation.counter.is_none() {
+            return self.list(id);
+        }
         operation.scatter();
         if let Some(error) = operation.error() {
             log_failure(operation, error);
@@ -174,12 +171,13 @@ impl Completions {
     }
 
     /// Puts a record where its target will look for it.
+    #[inline]
     pub fn list(&mut self, id: Id) {
         match self.operations[id].target {
-            Target::Request | Target::Caller | Target::Queue
-                if self.lists.try_list(id, &self.operations[id]) => {}
+            target @ (Target::Request | Target::Caller | Target::Queue)
+                if self.lists.try_list(id, &self.operations[id], target) => {}
             Target::Request => {
-                // Requests that were collected out of turn are still listed, and must not pile up.
+                // Requests that have been collected are still listed, and must not pile up.
                 self.lists.finished.retain(|&id| self.operations.view(id).is_some());
                 self.lists.finished.reserve(self.lists.finished.len().max(64));
                 self.lists.finished.push_back(id);
@@ -309,7 +307,7 @@ mod tests {
         let mut done = Completions::default();
         let (counter, _) = done.counters.states.take();
         let send = Operation { counter: Some(counter), ..Operation::default() };
-        assert_eq!(done.record(ManuallyDrop::new(send)), Id::NONE);
+        done.forget(send);
         assert_eq!(
             (done.operations.capacity(), done.counters.states[counter].counts.successes),
             (0, 1)

@@ -58,7 +58,7 @@ impl Strays {
             Error::Peer { cause, .. } => (cause == Cause::Lost).into(),
             _ => 0,
         };
-        let identity = (peer.life, discriminant(&error), detail);
+        let identity = (peer.life(), discriminant(&error), detail);
         if self.waiting.insert(identity) {
             self.errors.push_back((identity, error));
         }

@@ -18,7 +18,7 @@ pub struct RequestKey {
 
 impl RequestKey {
     pub fn new(peer: Peer, call: Call) -> Self {
-        Self { life: peer.life, call }
+        Self { life: peer.life(), call }
     }
 }
 
@@ -34,7 +34,7 @@ pub enum Origin {
 impl Origin {
     fn of(peer: Peer, claimed: IpAddr, device: Option<IpAddr>) -> Self {
         let caller = peer.address.socket_addr().ip();
-        match device.filter(|&device| !Port::is_local(peer.link) && caller != device) {
+        match device.filter(|&device| !Port::is_local(peer.link()) && caller != device) {
             Some(called) => Self::Network { caller, called },
             None => Self::ThisHost { called: claimed },
         }

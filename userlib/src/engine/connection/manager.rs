@@ -290,9 +290,9 @@ impl Manager {
     }
 
     pub fn on_peer_lost(&mut self, peer: Peer, cause: Cause) {
-        self.referred.retain(|_, other| other.life != peer.life);
+        self.referred.retain(|_, other| other.life() != peer.life());
         self.listeners.requests_of(peer).into_iter().for_each(|key| self.withdraw(key));
-        let affected = self.sessions.iter().filter(|(_, it)| it.peer.life == peer.life);
+        let affected = self.sessions.iter().filter(|(_, it)| it.peer.life() == peer.life());
         for number in affected.map(|(&number, _)| number).collect::<Vec<_>>() {
             match self.session(number).phase {
                 Phase::Calling(_) => self.lose_call(number, cause),
@@ -307,7 +307,7 @@ impl Manager {
             let (peer, to) = (session.peer, session.remote);
             match &mut session.phase {
                 Phase::Calling(calling)
-                    if now < calling.deadline && peer.life == Peer::ANY.life =>
+                    if now < calling.deadline && peer.life() == Peer::ANY.life() =>
                 {
                     calling.pause = (2 * calling.pause).min(LONGEST_PAUSE);
                     match &mut calling.grace {
@@ -421,7 +421,7 @@ impl Manager {
     }
 
     fn send(&mut self, peer: Peer, message: Message) {
-        if peer.life != Peer::ANY.life {
+        if peer.life() != Peer::ANY.life() {
             self.actions.push_back(Action::Send(peer, message));
         }
     }
@@ -434,7 +434,7 @@ impl Manager {
     fn calling(&mut self, call: Call, peer: Peer) -> Option<&mut Calling> {
         let session = self.sessions.get_mut(&call.number())?;
         match &mut session.phase {
-            Phase::Calling(it) if it.call == call && session.peer.life == peer.life => Some(it),
+            Phase::Calling(it) if it.call == call && session.peer.life() == peer.life() => Some(it),
             _ => None,
         }
     }
@@ -443,7 +443,7 @@ impl Manager {
     fn between(&mut self, number: u32, peer: Peer, remote: u32) -> Option<&mut Phase> {
         let session = self.sessions.get_mut(&number)?;
         let is_call = matches!(session.phase, Phase::Calling(_));
-        (!is_call && session.peer.life == peer.life && session.remote == remote)
+        (!is_call && session.peer.life() == peer.life() && session.remote == remote)
             .then_some(&mut session.phase)
     }
 

@@ -176,7 +176,7 @@ impl Pairs<'_> {
     ) -> Option<()> {
         let message = Message::decode(packet, payload)?;
         if matches!(message, Message::Request { .. })
-            && self.transport.peers.on(peer.link).answers.len() > UNREAD_ANSWERS
+            && self.transport.peers.on(peer.link()).answers.len() > UNREAD_ANSWERS
         {
             return None;
         }
@@ -229,7 +229,7 @@ impl Pairs<'_> {
         let theirs = || {
             pairs
                 .iter()
-                .filter(|(_, it)| it.remote.is_some_and(|(other, _)| other.life == peer.life))
+                .filter(|(_, it)| it.remote.is_some_and(|(other, _)| other.life() == peer.life()))
         };
         let is_accounted_for = theirs().next().is_some() || manager.referral.is_some();
         // A card's joined pair hears nothing until its work needs the peer.

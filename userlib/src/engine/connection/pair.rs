@@ -161,7 +161,7 @@ impl Pair {
 
     /// Whether its other end is at `peer`, though perhaps by an earlier link.
     pub(super) fn leads_to(&self, peer: Peer) -> bool {
-        self.remote.is_some_and(|(other, _)| other.life == peer.life || other == peer)
+        self.remote.is_some_and(|(other, _)| other.life() == peer.life() || other == peer)
     }
 
     pub(super) fn is_connected_to(&self, (peer, number): (Peer, u32)) -> bool {

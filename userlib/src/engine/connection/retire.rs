@@ -32,7 +32,7 @@ impl Pairs<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn retire_first(&mut self, id: Id, is_receive: bool) -> bool {
         let (pair, operations) = (self.connections.pair(id), &self.transport.done.operations);
         let end = pair.end;
@@ -108,7 +108,7 @@ impl Pairs<'_> {
     }
 
     /// Passes the record of a pair's finished operation on. Its channel is then the pair's number.
-    #[inline]
+    #[inline(always)]
     pub(super) fn hand_over(&mut self, pair: Id, id: Id, listens: Listens) {
         let (pair, done) = (self.connections.pair(pair), &mut self.transport.done);
         let operation = &mut done.operations[id];
@@ -119,17 +119,14 @@ impl Pairs<'_> {
         }
         let is_urgent = has_failed || operation.packet.subject() & SOLICITED != 0;
         let is_wanted = listens == Listens::Queue || listens == Listens::QueueOnError && has_failed;
-        let queue = pair
-            .ring(is_receive)
-            .queue
-            .filter(|&it| is_wanted && done.lists.queues.view(it).is_some());
+        let queue = pair.ring(is_receive).queue.filter(|_| is_wanted);
         done.events += 1;
-        match queue {
+        match queue.and_then(|it| Some((it, done.lists.queues.get(it)?))) {
             _ if listens == Listens::Caller => operation.target = Target::Caller,
             None => done.release(id),
-            Some(queue) => {
+            Some((queue, list)) => {
                 (operation.target, operation.queue) = (Target::Queue, Some(queue));
-                done.list(id);
+                list.push_back(id);
                 self.connections.notify(queue, is_urgent);
             }
         }

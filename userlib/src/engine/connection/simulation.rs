@@ -38,7 +38,7 @@ struct Side {
 impl Side {
     fn adopt(&mut self, link: Link, address: Address) -> Peer {
         self.lives += 1;
-        let fresh = (Peer { address, link, life: self.lives }, Vec::new());
+        let fresh = (Peer::new(address, link, self.lives), Vec::new());
         self.peers.entry(link.0).or_insert(fresh).0
     }
 }
@@ -130,7 +130,7 @@ impl Hosts {
                 }
                 Action::Send(peer, message) => {
                     let state =
-                        side.peers.get_mut(&peer.link.0).filter(|it| it.0.life == peer.life);
+                        side.peers.get_mut(&peer.link().0).filter(|it| it.0.life() == peer.life());
                     state.into_iter().for_each(|it| it.1.push(message.clone()));
                 }
                 other => side.log.push(other),
@@ -139,7 +139,7 @@ impl Hosts {
         for (peer, unsent) in side.peers.values_mut() {
             let mut send = |message: &&Message| {
                 let (packet, payload) = (*message).clone().encode();
-                end.send_pio(peer.link, &packet.0, payload.as_slice().into()).is_ok()
+                end.send_pio(peer.link(), &packet.0, payload.as_slice().into()).is_ok()
             };
             let sent = unsent.iter().take_while(&mut send).count();
             unsent.drain(..sent);

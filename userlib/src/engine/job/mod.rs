@@ -147,7 +147,7 @@ impl Engine {
     /// Tells peers on the network at once that this process is ending. Its operations stay pending.
     pub fn hang_up(&mut self) {
         let transport = &mut self.parts.transport;
-        let links = transport.peers.states(None).map(|state| state.peer.link);
+        let links = transport.peers.states(None).map(|state| state.peer.link());
         for link in Vec::from_iter(links.filter(|&link| !Port::is_local(link))) {
             transport.peers.on(link).is_broken = true;
             transport.peers.set_ready(link, false);

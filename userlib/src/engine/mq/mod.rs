@@ -74,7 +74,7 @@ fn fill(
     let (id, receive) = done.operations.at(index);
     (receive.peer, receive.packet) = (*peer, packet);
     (receive.len, receive.arrived_at) = (bytes.len(), arrived_at.unwrap_or(done.events + 1));
-    if done.lists.add(id, receive, &mut done.events) {
+    if likely(done.lists.add(id, receive, &mut done.events)) {
         receive.buffer.region().fill(bytes);
     } else {
         fill_and_complete(done, id, bytes);
@@ -101,10 +101,11 @@ impl Mq {
     #[inline(always)]
     pub fn try_take_waiting(&mut self, transport: &mut Transport, id: Id) -> bool {
         let receive = &transport.done.operations[id];
-        let Some((place, arrival)) = self.unexpected.oldest() else { return false };
-        let is_next = receive.pattern().accepts(arrival.key()) && arrival.fits(receive);
+        let Some(arrival) = self.unexpected.oldest() else { return false };
+        let is_next = likely(receive.pattern().accepts(arrival.key()) && arrival.fits(receive));
         if is_next {
-            self.copy_waiting(transport, id, place);
+            Self::copy_waiting(transport, id, self.unexpected.remove_oldest());
+            self.use_freed_room(transport);
         }
         is_next
     }
@@ -115,7 +116,8 @@ impl Mq {
         let receive = &transport.done.operations[id];
         if let Some(place) = self.unexpected.find(receive.pattern()) {
             if self.unexpected.get(place).is_some_and(|arrival| arrival.fits(receive)) {
-                return self.copy_waiting(transport, id, place);
+                Self::copy_waiting(transport, id, self.unexpected.remove(place));
+                return self.use_freed_room(transport);
             }
             let arrival = self.take_unexpected(transport, place);
             self.deliver(transport, id, arrival);
@@ -167,7 +169,7 @@ impl Mq {
         self.posted.has_next_in_order()
     }
 
-    /// The fast path of [`take`](Self::take): a whole message for the oldest receive.
+    /// The fast path of [`take`](Self::take): a whole message that needs no answer, for the oldest receive.
     #[inline(always)]
     pub fn try_take(
         &mut self,
@@ -180,7 +182,7 @@ impl Mq {
         let (Some(index), peer) = (self.posted.oldest(), peers.peer_on(link)) else { return false };
         let receive = done.operations.view_at(index);
         let is_next = likely(receive.pattern().accepts(packet.key(peer.address)))
-            && likely(receive.is_plain && bytes.len() <= receive.len && packet.0[3] == 0);
+            && likely(receive.is_plain && bytes.len() <= receive.len);
         if is_next {
             self.posted.take_oldest();
             self.expected_bytes += bytes.len() as u64;
@@ -232,7 +234,7 @@ impl Mq {
         let id = self.match_with(transport, id, header, len, transport.done.events);
         Self::continue_with(transport, id, (0, len), first);
         if first.len() < len {
-            transport.peers.on(peer.link).assembly = Assembly::Matched(id, first.len(), len);
+            transport.peers.on(peer.link()).assembly = Assembly::Matched(id, first.len(), len);
         }
     }
 
@@ -276,15 +278,15 @@ impl Mq {
         id
     }
 
-    /// Completes a receive with the waiting message at `place`, which [fits](Arrival::fits) it.
+    /// Completes a receive with a message that has waited, and [fits](Arrival::fits) it.
     #[inline(always)]
-    fn copy_waiting(&mut self, transport: &mut Transport, id: Id, place: u32) {
-        let arrival = self.unexpected.remove(place);
+    fn copy_waiting(transport: &mut Transport, id: Id, arrival: &mut Arrival) {
         transport.flow.unexpected_bytes -= arrival.cost_if_here();
-        let (header, bytes) = ((&arrival.peer, arrival.packet), arrival.bytes.as_slice().into());
+        let Packet([a, b, c, _]) = arrival.packet;
+        let (header, bytes) =
+            ((&arrival.peer, Packet([a, b, c, 0])), arrival.bytes.as_slice().into());
         fill(&mut transport.done, id.index(), header, Some(arrival.sequence), bytes);
         arrival.recycle_if_long(transport);
-        self.use_freed_room(transport);
     }
 
     /// Gives any message that had to wait to a receive.

@@ -214,7 +214,7 @@ impl Mq {
         };
         transport.flow.announcements += 1;
         transport.press(peer, flow::STOP, 0);
-        if transport.peers.on(peer.link).flow.is_parting {
+        if transport.peers.on(peer.link()).flow.is_parting {
             self.fetch_parting(transport, place);
         }
         if rts.is_eager {
@@ -293,7 +293,8 @@ impl Mq {
 
     /// Fetches what a peer that is about to go has announced.
     pub fn fetch_all_from(&mut self, transport: &mut Transport, peer: Peer) {
-        for place in self.unexpected.select(|it| it.peer.life == peer.life && it.is_fetchable()) {
+        for place in self.unexpected.select(|it| it.peer.life() == peer.life() && it.is_fetchable())
+        {
             self.fetch_parting(transport, place);
         }
         transport.ease();
@@ -380,7 +381,7 @@ impl Mq {
             return false;
         }
         let (mut has_forgotten, mut is_followed) = (false, false);
-        for place in self.unexpected.select(|it| it.peer.life == gone.life).into_iter().rev() {
+        for place in self.unexpected.select(|it| it.peer.life() == gone.life()).into_iter().rev() {
             let Some(arrival) = self.unexpected.get_mut(place) else { continue };
             match arrival.body {
                 Body::Announced(rts) if is_followed => {

@@ -130,7 +130,7 @@ impl Transport {
             state.flow.owed += flow::cost(payload.len());
             state.promised += usize::from(packet.kind() == header::REPLY);
             state.answers.push_back(Answer::Packet(packet, payload));
-            self.mark_pending(peer.link);
+            self.mark_pending(peer.link());
         }
     }
 
@@ -200,7 +200,7 @@ impl Transport {
         if let Some(state) = self.peers.get(peer) {
             state.promised -= 1;
             if state.promised == 0 {
-                self.mark_pending(peer.link);
+                self.mark_pending(peer.link());
             }
         }
     }
@@ -219,16 +219,16 @@ impl Transport {
             self.flagged.push(peer);
         }
         if outcome.is_err() {
-            self.end_link(peer.link, Cause::Protocol);
+            self.end_link(peer.link(), Cause::Protocol);
         } else if state.flags() != before {
-            self.mark_pending(peer.link);
+            self.mark_pending(peer.link());
         }
     }
 
     /// The same for an active message or a remote access.
     #[inline]
     pub fn press_for_request(&mut self, peer: Peer, len: usize) {
-        if !FlowControl::is_calm_for(&self.peers.on(peer.link).flow, self.done.requests()) {
+        if !FlowControl::is_calm_for(&self.peers.on(peer.link()).flow, self.done.requests()) {
             self.press(peer, flow::HOLD_REQUESTS, len);
         }
     }
@@ -236,7 +236,7 @@ impl Transport {
     /// Call when an answer to `peer` has left, or an access of its has ended.
     fn repay(&mut self, peer: Peer, cost: usize) {
         if self.peers.get(peer).is_some_and(|state| state.flow.repay(cost)) {
-            self.mark_pending(peer.link);
+            self.mark_pending(peer.link());
         }
     }
 
@@ -255,7 +255,7 @@ impl Transport {
             let Some(state) = self.peers.get(peer) else { return false };
             state.flow.lower_to(self.flow.raised);
             let is_flagged = state.flow.is_flagged();
-            self.mark_pending(peer.link);
+            self.mark_pending(peer.link());
             is_flagged
         });
         self.flagged = flagged;

@@ -56,7 +56,7 @@ impl Transport {
             promised: sum.promised
                 + state.promised
                 + state.answers.iter().filter(|it| is_ack(it)).count(),
-            progress: sum.progress.wrapping_add(port.transfer_progress(state.peer.link)),
+            progress: sum.progress.wrapping_add(port.transfer_progress(state.peer.link())),
         })
     }
 
@@ -65,12 +65,12 @@ impl Transport {
     pub fn ask_to_take(&mut self, peer: Option<Peer>) {
         let sends = self.done.operations.iter().map(|(_, it)| it);
         let announced = sends.filter(|it| it.kind == Kind::Send && it.stage == Stage::Sent);
-        let announced: HashSet<u32> = announced.map(|it| it.peer.life).collect();
+        let announced: HashSet<u32> = announced.map(|it| it.peer.life()).collect();
         let owed = self.peers.states(peer).filter(|it| {
-            it.promised > 0 || !it.backlog.is_empty() || announced.contains(&it.peer.life)
+            it.promised > 0 || !it.backlog.is_empty() || announced.contains(&it.peer.life())
         });
         for peer in owed.map(|state| state.peer).collect::<Vec<_>>() {
-            let state = self.peers.on(peer.link);
+            let state = self.peers.on(peer.link());
             if !std::mem::replace(&mut state.was_asked, true) || state.answers.is_empty() {
                 self.say(peer, parting::ASK);
             }
@@ -82,10 +82,10 @@ impl Transport {
         let told = self.peers.states(peer).filter(|state| {
             state.is_up
                 && state.promised == 0
-                && (state.was_asked || !Port::is_local(state.peer.link))
+                && (state.was_asked || !Port::is_local(state.peer.link()))
         });
         for peer in told.map(|state| state.peer).collect::<Vec<_>>() {
-            self.peers.on(peer.link).was_asked = false;
+            self.peers.on(peer.link()).was_asked = false;
             self.say(peer, parting::SETTLED);
         }
     }
@@ -97,7 +97,7 @@ impl Transport {
     /// Tells whether the peer's announced messages are now to be fetched. `None` if the packet
     /// breaks the protocol.
     pub fn on_parting(&mut self, peer: Peer, packet: Packet) -> Option<bool> {
-        let state = self.peers.on(peer.link);
+        let state = self.peers.on(peer.link());
         state.flow.is_parting = match packet.subject() {
             parting::ASK => self.flow.has_parting_room(self.done.requests()),
             parting::HEARD => {
@@ -114,7 +114,7 @@ impl Transport {
         if packet.subject() == parting::ASK && state.answers.is_empty() {
             self.say(peer, parting::HEARD);
         }
-        self.mark_pending(peer.link);
+        self.mark_pending(peer.link());
         Some(is_parting)
     }
 

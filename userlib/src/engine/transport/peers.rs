@@ -77,13 +77,25 @@ pub struct PeerState {
     pub awaited_since: Option<Instant>,
 }
 
+impl PeerState {
+    /// Moves the newest answer ahead of the transfers that have yet to start. A peer that is copying
+    /// reads no packet, so behind them a CTS would make the two directions take turns.
+    pub fn put_before_transfers(&mut self) {
+        let mut at = self.answers.len().saturating_sub(1);
+        while at > 0 && matches!(self.answers[at - 1], Answer::Transfer(..)) {
+            self.answers.swap(at - 1, at);
+            at -= 1;
+        }
+    }
+}
+
 /// What every message needs of its link.
 #[derive(Clone, Copy, Default)]
 #[repr(align(32))]
 struct Head {
     peer: Peer,
-    /// The peer's life if a message may go straight to the device, and otherwise zero.
-    ready: u32,
+    /// The peer's connection if a message may go straight to the device, and otherwise zero.
+    ready: u64,
 }
 
 #[derive(Default)]
@@ -141,23 +153,25 @@ impl Peers {
     /// The state of this very connection, if it lasts.
     #[inline]
     pub fn get(&mut self, peer: Peer) -> Option<&mut PeerState> {
-        self.slot(peer.link).filter(|state| state.peer.life == peer.life)
+        self.slot(peer.link()).filter(|state| state.peer.connection == peer.connection)
     }
 
     #[inline]
     pub fn is_ready(&self, peer: Peer) -> bool {
-        self.heads.get(peer.link.0 as usize).is_some_and(|head| head.ready == peer.life)
+        self.heads.get(peer.link().0 as usize).is_some_and(|head| head.ready == peer.connection)
     }
 
     pub fn set_ready(&mut self, link: Link, is_ready: bool) {
         let head = &mut self.heads[link.0 as usize];
-        head.ready = if is_ready { head.peer.life } else { 0 };
+        head.ready = if is_ready { head.peer.connection } else { 0 };
     }
 
     /// Whether this very connection lasts.
     #[inline]
     pub fn has(&self, peer: Peer) -> bool {
-        self.heads.get(peer.link.0 as usize).is_some_and(|head| head.peer.life == peer.life)
+        self.heads
+            .get(peer.link().0 as usize)
+            .is_some_and(|head| head.peer.connection == peer.connection)
     }
 
     /// The peer on a link that the device has named.
@@ -186,7 +200,7 @@ impl Peers {
 
     /// The state of that connection, for a caller who would want to hear soon of its end.
     pub fn watch(&mut self, peer: Peer) -> Result<&PeerState, Error> {
-        let link = self.current(peer)?.link;
+        let link = self.current(peer)?.link();
         let state = self.on(link);
         state.is_watched = true;
         Ok(state)
@@ -195,8 +209,11 @@ impl Peers {
     /// Why a connection ended.
     #[cold]
     pub fn error(&self, peer: Peer) -> Error {
-        let departure =
-            self.departed.iter().rev().find(|(other, _)| other.life == peer.life || *other == peer);
+        let departure = self
+            .departed
+            .iter()
+            .rev()
+            .find(|(other, _)| other.life() == peer.life() || *other == peer);
         Error::Peer {
             address: peer.address,
             cause: departure.map_or(Cause::Closed, |&(_, cause)| cause),
@@ -211,8 +228,7 @@ impl Peers {
         let state = self.by_link[index].get_or_insert_default();
         if state.peer == Peer::ANY {
             // Neither zero nor the life of `Peer::ANY`.
-            state.peer =
-                Peer { address, link, life: LIVES.fetch_add(1, Relaxed) % (u32::MAX - 1) + 1 };
+            state.peer = Peer::new(address, link, LIVES.fetch_add(1, Relaxed) % (u32::MAX - 1) + 1);
         } else if state.peer.address.incarnation() == 0 {
             state.peer.address = address;
         }
@@ -226,7 +242,7 @@ impl Peers {
     pub fn remove(&mut self, link: Link, cause: Cause) -> Option<PeerState> {
         let state = std::mem::take(self.at(link)?);
         self.heads[link.0 as usize] = Head::default();
-        if self.find(state.peer.address).is_some_and(|peer| peer.link == link) {
+        if self.find(state.peer.address).is_some_and(|peer| peer.link() == link) {
             self.by_address.remove(&state.peer.address);
         }
         if self.departed.len() == REMEMBERED {

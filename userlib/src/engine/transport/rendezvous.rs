@@ -33,7 +33,7 @@ impl Transport {
             Some(state) => {
                 operation.stage = Stage::Expecting;
                 state.expecting.push_back(id);
-                self.mark_pending(peer.link);
+                self.mark_pending(peer.link());
             }
         }
     }
@@ -52,6 +52,7 @@ impl Transport {
                     operation.packet.with_operation(sender.filter(|_| operation.awaits_ack));
                 operation.stage = Stage::Moving;
                 self.answer(peer, cts.with_operation(sender), Vec::new());
+                self.peers.on(link).put_before_transfers();
                 opened = true;
             }
             self.peers.on(link).expecting.pop_front();
@@ -91,7 +92,7 @@ impl Transport {
             Kind::Send | Kind::Active | Kind::Read | Kind::Write | Kind::Atomic
         );
         let is_waiting = matches!(operation.stage, Stage::Sent | Stage::Moving);
-        (is_ours && is_waiting && operation.peer.life == peer.life).then_some((id, operation))
+        (is_ours && is_waiting && operation.peer.life() == peer.life()).then_some((id, operation))
     }
 
     pub fn on_cts(&mut self, peer: Peer, packet: Packet) -> Option<()> {
@@ -122,7 +123,7 @@ impl Transport {
         let waiting = self.done.operations.iter().find(|(_, it)| {
             matches!(it.kind, Kind::Receive | Kind::RemoteWrite)
                 && it.stage == Stage::Moving
-                && (it.peer.life, it.packet.operation()) == (peer.life, Some(sender))
+                && (it.peer.life(), it.packet.operation()) == (peer.life(), Some(sender))
         });
         if let Some(id) = waiting.map(|(id, _)| id) {
             self.settle_later(id, Some(Error::Withdrawn));
@@ -133,7 +134,7 @@ impl Transport {
     pub fn queue_transfer(&mut self, id: Id, ticket: Ticket, len: usize) {
         let operation = &mut self.done.operations[id];
         operation.stage = Stage::Moving;
-        let link = operation.peer.link;
+        let link = operation.peer.link();
         self.peers.on(link).answers.push_back(Answer::Transfer(id, ticket, len));
         self.mark_pending(link);
     }

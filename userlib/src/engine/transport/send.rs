@@ -4,9 +4,10 @@ use std::time::{Duration, Instant};
 
 use tagwire_driver::context::{Contexts, Full, Link};
 use tagwire_driver::{Port, View};
+use tagwire_os::likely;
 
 use super::Transport;
-use super::peers::Answer;
+use super::peers::{Answer, Peers};
 use crate::arena::Id;
 use crate::config::Limits;
 use crate::engine::flow::{self, FlowControl};
@@ -26,19 +27,18 @@ const MOST_ACCESSES: usize = 16_384;
 pub const HANDSHAKE: Duration = Duration::from_secs(1);
 
 /// Sends by the path that suits the length.
-#[inline(always)]
+#[inline(never)]
 fn transmit(
     port: &mut Port,
-    limits: &Limits,
+    pio: usize,
     link: Link,
-    packet: Packet,
+    packet: &Packet,
     payload: View<'_>,
 ) -> Result<(), Full> {
-    if payload.len() <= limits.pio {
-        port.send_pio(link, &packet.0, payload)
-    } else {
-        std::hint::cold_path();
-        port.send_eager(link, &{ packet.0 }, payload)
+    match payload.len() <= pio {
+        true if port.try_send_short(link, &packet.0, payload) => Ok(()),
+        true => port.send_pio(link, &packet.0, payload),
+        false => port.send_eager(link, &packet.0, payload),
     }
 }
 
@@ -66,19 +66,51 @@ impl Limits {
     }
 }
 
+impl Peers {
+    /// The fast path of [`Transport::try_send`], which makes no call.
+    #[inline(always)]
+    pub fn try_send_short(
+        &self,
+        port: &mut Port,
+        flow: &FlowControl,
+        peer: Peer,
+        packet: Packet,
+        payload: View<'_>,
+    ) -> bool {
+        likely(self.is_ready(peer))
+            && likely(payload.len() <= flow.longest_pio)
+            && port.try_send_short(peer.link(), &packet.0, payload)
+    }
+}
+
 impl Transport {
     /// Hands a packet to the device if nothing stands in the way. Every kind of send tries this first.
+    #[inline]
+    pub fn try_send(&self, port: &mut Port, peer: Peer, packet: Packet, payload: View<'_>) -> bool {
+        self.peers.is_ready(peer)
+            && payload.len() <= self.flow.limits.eager
+            && transmit(port, self.flow.limits.pio, peer.link(), &packet, payload).is_ok()
+    }
+
+    /// The same, with the fast path in the caller.
     #[inline(always)]
-    pub fn try_send(
-        &mut self,
+    pub fn try_send_inline(
+        &self,
         port: &mut Port,
         peer: Peer,
         packet: Packet,
         payload: View<'_>,
     ) -> bool {
-        self.peers.is_ready(peer)
-            && payload.len() <= self.flow.limits.eager
-            && transmit(port, &self.flow.limits, peer.link, packet, payload).is_ok()
+        let Packet([a, b, c, d]) = packet;
+        self.peers.try_send_short(port, &self.flow, peer, packet, payload)
+            || self.try_send(port, peer, Packet([a, b, c, d]), payload)
+    }
+
+    /// The same for a send that is then over.
+    #[inline]
+    pub fn try_send_whole(&self, port: &mut Port, send: &Operation) -> bool {
+        (send.kind == Kind::Send && !send.awaits_ack && self.flow.limits.is_short(send))
+            && self.try_send(port, send.peer, send.packet, send.buffer.view().take(send.len))
     }
 
     /// Whether a link has only just been asked for.
@@ -98,16 +130,16 @@ impl Transport {
         packet: Packet,
         payload: View<'_>,
     ) -> Result<(), Error> {
-        let state = self.peers.on(peer.link);
+        let state = self.peers.on(peer.link());
         // One message for each peer always fits, so that neither a tiny budget nor a peer that
         // has filled it can stop a sender for good.
         if state.promised > 0 && !self.flow.has_bounce_room(payload.len()) {
-            self.peers.set_ready(peer.link, false);
+            self.peers.set_ready(peer.link(), false);
             // A peer that is merely slow fills it too, and that is no cause for alarm.
-            if port.signal(peer.link) & (flow::ANNOUNCE | flow::STOP) != 0 {
+            if port.signal(peer.link()) & (flow::ANNOUNCE | flow::STOP) != 0 {
                 self.warn_of_waiting(peer);
             }
-            self.mark_pending(peer.link);
+            self.mark_pending(peer.link());
             return Err(Error::Busy);
         }
         state.promised += 1;
@@ -137,7 +169,7 @@ impl Transport {
         bytes: View<'_>,
     ) -> Result<(), Error> {
         let is_next = self.peers.get(peer).is_some_and(|state| state.answers.is_empty());
-        if !(is_next && self.try_send(port, peer, packet, bytes)) {
+        if !(is_next && self.try_send_inline(port, peer, packet, bytes)) {
             let (peer, bytes) = (self.peers.current(peer)?, self.recycler.copy(bytes));
             self.answer(peer, packet, bytes);
         }
@@ -150,14 +182,14 @@ impl Transport {
         let is_sent = self.peers.is_ready(peer)
             && !operation.is_injected()
             && len <= SHORT_READ.min(self.flow.limits.eager)
-            && self.peers.on(peer.link).accesses < MOST_ACCESSES
-            && self.send_operation(port, peer.link, id, true).is_ok();
+            && self.peers.on(peer.link()).accesses < MOST_ACCESSES
+            && self.send_operation(port, peer.link(), id, true).is_ok();
         if !is_sent {
             return self.enqueue(id);
         }
         let operation = &mut self.done.operations[id];
         // The handle may be older than what is known of the peer's address.
-        (operation.peer, operation.stage) = (*self.peers.peer_on(peer.link), Stage::Sent);
+        (operation.peer, operation.stage) = (*self.peers.peer_on(peer.link()), Stage::Sent);
     }
 
     /// Puts an operation at the end of its peer's backlog.
@@ -167,11 +199,11 @@ impl Transport {
         match checked.and_then(|()| self.peers.current(operation.peer)) {
             Ok(peer) => {
                 (operation.peer, operation.stage) = (peer, Stage::Queued);
-                let state = self.peers.on(peer.link);
+                let state = self.peers.on(peer.link());
                 state.promised += usize::from(operation.is_injected());
                 state.backlog.push_back(id);
-                self.peers.set_ready(peer.link, false);
-                self.mark_pending(peer.link);
+                self.peers.set_ready(peer.link(), false);
+                self.mark_pending(peer.link());
             }
             Err(error) => self.finish(id, Some(error)),
         }
@@ -199,8 +231,11 @@ impl Transport {
             // `link_up` makes it pending again.
             return true;
         }
-        *moved |= self.open_expected(port, link);
-        let mut flags = port.signal(link);
+        let (peer, has_receives) = (state.peer, !state.expecting.is_empty());
+        *moved |= has_receives && self.open_expected(port, link);
+        // Reading the flags can cost a cache miss, and answers are sent whatever they say.
+        let has_only_answers = self.peers.is_ready(peer) && !self.peers.on(link).answers.is_empty();
+        let mut flags = if has_only_answers { 0 } else { port.signal(link) };
         let is_full = loop {
             let step = match self.peers.on(link).answers.is_empty() {
                 true => self.send_backlog(port, link, flags),
@@ -228,7 +263,7 @@ impl Transport {
     fn send_answer(&mut self, port: &mut Port, link: Link) -> Result<(), Full> {
         match self.peers.on(link).answers.front() {
             Some(Answer::Packet(packet, payload)) => {
-                transmit(port, &self.flow.limits, link, *packet, payload.as_slice().into())?;
+                transmit(port, self.flow.limits.pio, link, packet, payload.as_slice().into())?;
             }
             Some(&Answer::Transfer(id, ticket, len)) => {
                 self.start_transfer(port, link, id, ticket, len)?
@@ -283,7 +318,7 @@ impl Transport {
     #[cold]
     fn has_sends_before(&self, fence: &Operation) -> bool {
         self.done.operations.iter().any(|(_, it)| {
-            (it.kind, it.peer.life, it.group) == (Kind::Send, fence.peer.life, fence.group)
+            (it.kind, it.peer.life(), it.group) == (Kind::Send, fence.peer.life(), fence.group)
                 && matches!(it.stage, Stage::Sent | Stage::Moving)
         })
     }
@@ -343,15 +378,9 @@ impl Transport {
         };
         let packet = packet.with_operation(awaits_answer.then_some(id));
         // The protocol's own words go by PIO whatever the limit is.
-        let limits = Limits {
-            pio: if bytes.is_empty() && !matches!(kind, Kind::Active | Kind::Atomic) {
-                usize::MAX
-            } else {
-                limits.pio
-            },
-            ..limits
-        };
-        transmit(port, &limits, link, packet, joined(&mut self.scratch, words, bytes))?;
+        let is_own = bytes.is_empty() && !matches!(kind, Kind::Active | Kind::Atomic);
+        let pio = if is_own { usize::MAX } else { limits.pio };
+        transmit(port, pio, link, &packet, joined(&mut self.scratch, words, bytes))?;
         self.peers.on(link).accesses +=
             usize::from(matches!(kind, Kind::Read | Kind::Write | Kind::Atomic));
         Ok(awaits_answer)
