@@ -11,7 +11,7 @@ use crate::{Error, Figure, Loop, pin};
 
 /// Set in a follower that the leader started: the leader's address.
 const LEADER_VARIABLE: &str = "TAGWIRE_PERF_LEADER";
-/// The tag of the follower's greeting, and of plans. An empty plan ends the run.
+/// The tag of the follower's hello, and of plans. An empty plan ends the run.
 const CONTROL: u64 = 0;
 /// A figure is the median of this many batches.
 const BATCHES: usize = 7;
@@ -151,12 +151,12 @@ fn start_follower(endpoint: &Endpoint, placement: &Placement) -> Result<(Peer, F
         command.env("TAGWIRE_DEVICE", theirs).env("TAGWIRE_LOCAL", "off");
     }
     let mut follower = Follower(command.spawn().map_err(not_started)?);
-    let greeting = endpoint.irecv(CONTROL, Vec::new());
-    // The follower's own connect has a timeout, so it either greets or ends.
-    while !greeting.wait_timeout(Duration::from_millis(50)) {
+    let hello = endpoint.irecv(CONTROL, Vec::new());
+    // The follower's own connect has a timeout, so it either says hello or ends.
+    while !hello.wait_timeout(Duration::from_millis(50)) {
         if let Ok(Some(status)) = follower.0.try_wait() {
             return Err(Error::Follower(format!("ended with {status}")));
         }
     }
-    Ok((greeting.wait()?.status.peer, follower))
+    Ok((hello.wait()?.status.peer, follower))
 }

@@ -38,9 +38,9 @@ impl LinkState {
         events: &mut impl Events,
         mut mark: Mark,
     ) {
-        let mut bulk_from = self.head;
+        let (mut memory, mut head) = (self.ring.region(), self.head);
+        let mut bulk_from = head;
         loop {
-            let (memory, head) = (self.ring.region(), self.head);
             if likely(self.lacking == 0)
                 && let Some(Record { header, payload, len, end }) = mark.compact(memory, head)
             {
@@ -61,9 +61,9 @@ impl LinkState {
             {
                 return;
             }
-            let ahead = ring::offset(self.head) + LOOKAHEAD;
-            self.ring.region().slice(ahead, 1).view().prefetch();
-            mark = Mark::load(self.ring.region(), self.head);
+            (memory, head) = (self.ring.region(), self.head);
+            memory.slice(ring::offset(head) + LOOKAHEAD, 1).view().prefetch();
+            mark = Mark::load(memory, head);
         }
     }
 

@@ -236,6 +236,13 @@ impl Operation {
         self.options.is_none() && self.counter.is_none() && self.target != Target::Detached
     }
 
+    /// Counts its end among the `events`.
+    #[inline(always)]
+    pub fn set_done(&mut self, events: &mut u64) {
+        *events += 1;
+        (self.stage, self.finished_at) = (Stage::Done, *events);
+    }
+
     /// The target of an operation that nobody waits for by id.
     #[inline(always)]
     pub fn target_if_submitted(&self) -> Target {

@@ -87,7 +87,7 @@ impl Engine {
         (connection.news, connection.call) = (Some(News::Down(cause)), None);
         let (socket, closing) = (connection.peer.locator(), connection.phase == Phase::Closing);
         self.table.set_phase(link, Phase::Down);
-        if closing && let Some(next) = self.table.find(socket, Connection::is_greeting) {
+        if closing && let Some(next) = self.table.find(socket, Connection::is_shaking_hands) {
             (self.table[next].owed.hello, self.table[next].hellos) = (true, 0);
             self.table.make_ready(next);
         }

@@ -161,7 +161,7 @@ impl Connection {
     }
 
     #[inline]
-    pub fn is_greeting(&self) -> bool {
+    pub fn is_shaking_hands(&self) -> bool {
         self.phase == Phase::Calling
     }
 

@@ -86,7 +86,7 @@ impl Liveness {
         let Connection { owed, flight, called_at, pinged_at, .. } = connection;
         if owed.hello || owed.ping {
             NEVER
-        } else if connection.is_greeting() {
+        } else if connection.is_shaking_hands() {
             called_at + self.hello_wait(connection.hellos)
         } else if connection.asked {
             called_at + flight.round_trip.timeout(6, self.retry)
@@ -170,12 +170,12 @@ impl Engine {
         for link in self.table.within(socket..=socket).collect::<Vec<_>>() {
             let connection = &mut self.table[link];
             match connection.doubt {
-                Doubt::Checking if connection.is_greeting() => self.end(link, Cause::Refused),
+                Doubt::Checking if connection.is_shaking_hands() => self.end(link, Cause::Refused),
                 Doubt::Checking => self.end(link, Cause::Closed),
                 Doubt::Raised(_) => {}
                 Doubt::None => {
                     let span = REFUSALS.min(self.liveness.timeout / 2);
-                    let span = if connection.is_greeting() { 0 } else { span };
+                    let span = if connection.is_shaking_hands() { 0 } else { span };
                     connection.doubt = Doubt::Raised(now + span);
                     connection.call();
                     self.attend(link, now);
@@ -213,6 +213,6 @@ impl Connection {
 
     /// Asks the peer for a sign of life.
     fn call(&mut self) {
-        if self.is_greeting() { self.owed.hello = true } else { self.owed.ping = true }
+        if self.is_shaking_hands() { self.owed.hello = true } else { self.owed.ping = true }
     }
 }

@@ -27,7 +27,7 @@ impl Engine {
         let reset = Reset { quote: envelope.quote(), name: self.name.into() };
         self.batch.reply(from, &self.credentials.sign(Kind::Reset, stamp, &[reset.as_bytes()]));
         // A link to our former life was in the way of our call, and is about to end.
-        let held_up = |known: &Connection| known.is_greeting() && known.hellos < EARLY_HELLOS;
+        let held_up = |known: &Connection| known.is_shaking_hands() && known.hellos < EARLY_HELLOS;
         if let Some(link) = self.table.find(from, held_up) {
             self.table[link].owed.hello = true;
             self.attend(link, now);

@@ -51,7 +51,7 @@ impl Table {
     /// Moves a link on from `Calling`, to which none returns.
     pub fn set_phase(&mut self, link: Link, phase: Phase) {
         let connection = &mut self.links[link.0 as usize];
-        self.calling -= u32::from(connection.is_greeting());
+        self.calling -= u32::from(connection.is_shaking_hands());
         connection.phase = phase;
         if phase == Phase::Up {
             self.by_stamp.insert(connection.session.stamp_in, link);

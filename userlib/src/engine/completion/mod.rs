@@ -50,28 +50,13 @@ impl Lists {
     /// go on with [`Completions::complete_slowly`].
     #[inline(always)]
     pub fn add(&mut self, id: Id, operation: &mut Operation, events: &mut u64) -> bool {
-        *events += 1;
-        (operation.stage, operation.finished_at) = (Stage::Done, *events);
+        operation.set_done(events);
         likely(operation.is_plain) && self.try_list(id, operation, operation.target)
-    }
-
-    /// The same for one that is known to be plain, and to have this target.
-    #[inline(always)]
-    pub fn add_plain(
-        &mut self,
-        id: Id,
-        operation: &mut Operation,
-        target: Target,
-        events: &mut u64,
-    ) -> bool {
-        *events += 1;
-        (operation.stage, operation.finished_at) = (Stage::Done, *events);
-        self.try_list(id, operation, target)
     }
 
     /// Lists a record whose target is a request or a queue, unless that list would have to grow.
     #[inline(always)]
-    fn try_list(&mut self, id: Id, operation: &Operation, target: Target) -> bool {
+    pub fn try_list(&mut self, id: Id, operation: &Operation, target: Target) -> bool {
         let list = match target {
             Target::Queue => operation.queue.and_then(|queue| self.queues.get(queue)),
             _ if likely(!self.has_peeked) || target == Target::Caller => return true,

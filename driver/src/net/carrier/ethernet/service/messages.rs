@@ -2,7 +2,7 @@
 //!
 //! | From | Message | With |
 //! |---|---|---|
-//! | Service | [`Greeting`] | The NIC's device name |
+//! | Service | [`Handshake`] | The NIC's device name |
 //! | Client | [`Request`] | |
 //! | Service | [`Answer`] | The rings' file, the doorbell, and the claim on the port |
 //!
@@ -11,7 +11,7 @@
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
 
-/// Of these messages and of the rings. It stays the first field of a greeting.
+/// Of these messages and of the rings. It stays the first field of a handshake.
 pub const VERSION: u16 = 1;
 
 /// Whether a caller may go on.
@@ -36,7 +36,7 @@ pub const OPEN_PORTS: u16 = 1024;
 /// What the service says to every caller.
 #[derive(Clone, Copy, Debug, Immutable, IntoBytes, KnownLayout, TryFromBytes)]
 #[repr(C)]
-pub struct Greeting {
+pub struct Handshake {
     /// [`VERSION`].
     pub version: U16,
     /// Whether to make a request.

@@ -10,7 +10,7 @@ use zerocopy::{IntoBytes, TryFromBytes};
 use crate::net::carrier::ethernet::service::ServiceError;
 use crate::net::carrier::ethernet::service::folder::{Dialled, Folder};
 use crate::net::carrier::ethernet::service::messages::{
-    Answer, Greeting, OPEN_PORTS, Request, VERSION, Verdict,
+    Answer, Handshake, OPEN_PORTS, Request, VERSION, Verdict,
 };
 use crate::{DeviceSpec, Error, Locator};
 
@@ -85,15 +85,16 @@ impl Call {
         let mut record = vec![0; 8192];
         let Some((record, _)) = self.hear(&mut record)? else { return Ok(None) };
         let read = || {
-            let (greeting, name) = Greeting::try_read_from_prefix(record).ok()?;
+            let (handshake, name) = Handshake::try_read_from_prefix(record).ok()?;
             let device: DeviceSpec = str::from_utf8(name).ok()?.parse().ok()?;
-            (greeting.version == VERSION).then_some((greeting, device))
+            (handshake.version == VERSION).then_some((handshake, device))
         };
-        let (greeting, device) = read().ok_or_else(|| self.error(ServiceError::Version))?;
+        let (handshake, device) = read().ok_or_else(|| self.error(ServiceError::Version))?;
         self.nic = DeviceSpec { kind: device.kind.clone(), ..Default::default() }.to_string();
-        let host = Locator::from_bytes(greeting.host);
-        self.accept(greeting.verdict, host)?;
-        let (max_payload, backlog) = (greeting.max_payload.into(), greeting.backlog.get() as usize);
+        let host = Locator::from_bytes(handshake.host);
+        self.accept(handshake.verdict, host)?;
+        let (max_payload, backlog) =
+            (handshake.max_payload.into(), handshake.backlog.get() as usize);
         Ok(Some(Offer { device, host, max_payload, backlog }))
     }
 

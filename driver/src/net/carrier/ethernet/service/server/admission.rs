@@ -20,7 +20,7 @@ use crate::net::carrier::ethernet::interface::candidate_ports;
 use crate::net::carrier::ethernet::service::claims::Claims;
 use crate::net::carrier::ethernet::service::folder::is_ours_or_roots;
 use crate::net::carrier::ethernet::service::messages::{
-    Answer, Greeting, OPEN_PORTS, Request, Verdict,
+    Answer, Handshake, OPEN_PORTS, Request, Verdict,
 };
 use crate::net::carrier::ethernet::service::rings::FILE_LEN;
 
@@ -75,7 +75,7 @@ pub struct Admission {
     claims: Claims,
     listener: Listener,
     guests: Guests,
-    greeting: Greeting,
+    handshake: Handshake,
     device: String,
     mailbox: Mailbox<Order, Reply>,
     poller: Poller,
@@ -93,7 +93,7 @@ impl Admission {
     pub fn new(
         (claims, listener): (Claims, Listener),
         guests: Guests,
-        (greeting, device): (Greeting, String),
+        (handshake, device): (Handshake, String),
         mailbox: Mailbox<Order, Reply>,
         kept: BTreeSet<u16>,
     ) -> Result<Self, OsError> {
@@ -106,7 +106,7 @@ impl Admission {
             claims,
             listener,
             guests,
-            greeting,
+            handshake,
             device,
             mailbox,
             poller,
@@ -147,14 +147,14 @@ impl Admission {
 
     fn accept(&mut self) {
         match self.listener.accept() {
-            Ok(Some(channel)) => self.greet(channel),
+            Ok(Some(channel)) => self.shake_hands(channel),
             Ok(None) => {}
             // The caller still waits, and would keep this thread spinning.
             Err(_) => std::thread::sleep(Duration::from_millis(10)),
         }
     }
 
-    fn greet(&mut self, channel: Channel) {
+    fn shake_hands(&mut self, channel: Channel) {
         let Some(credentials) = channel.peer() else { return };
         let entry = self.callers.vacant_key();
         // A user gets no more than it leaves free, so none can lock the others out.
@@ -168,8 +168,8 @@ impl Admission {
         } else {
             Verdict::Welcome
         };
-        let greeting = Greeting { verdict, ..self.greeting };
-        let _ = channel.send(&[greeting.as_bytes(), self.device.as_bytes()].concat(), &[]);
+        let handshake = Handshake { verdict, ..self.handshake };
+        let _ = channel.send(&[handshake.as_bytes(), self.device.as_bytes()].concat(), &[]);
         if verdict != Verdict::Welcome {
             return drain(&channel);
         }

@@ -14,7 +14,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tagwire_os::{Attempt, Poller, QuickClock, wait_readable};
 
 use super::folder::Tenancy;
-use super::messages::{Greeting, VERSION, Verdict};
+use super::messages::{Handshake, VERSION, Verdict};
 use super::{ServiceError, rings};
 use crate::host::Host;
 use crate::net::carrier::capture::Capture;
@@ -82,9 +82,9 @@ impl Service {
         tenancy.add_name(&lease.device);
         let claims = tenancy.folder.claims();
         let kept = claims.held();
-        let greeting = lease.with(|interface| {
+        let handshake = lease.with(|interface| {
             interface.clients.kept.clone_from(&kept);
-            Greeting {
+            Handshake {
                 version: VERSION.into(),
                 verdict: Verdict::Welcome,
                 host: lease.local.to_bytes(),
@@ -94,8 +94,8 @@ impl Service {
         });
         let ((theirs, mailbox), poller) = (Mailbox::pair()?, Poller::new()?);
         poller.add(&mailbox, MAILBOX)?;
-        let greeting = (greeting, lease.device.to_string());
-        let admission = Admission::new((claims, listener), guests, greeting, theirs, kept)?;
+        let handshake = (handshake, lease.device.to_string());
+        let admission = Admission::new((claims, listener), guests, handshake, theirs, kept)?;
         let worker = Worker { forwarder: Forwarder::default(), mailbox, poller, alarm };
         Ok(Self { lease, admission, worker, tenancy })
     }
