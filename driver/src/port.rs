@@ -141,13 +141,13 @@ impl Port {
         link.0 & 1 == FABRIC
     }
 
-    /// The fast path of [`send_pio`](Contexts::send_pio). It makes no call, and declines all but a
-    /// short message for a local peer.
+    /// The fast path of [`send_pio`](Contexts::send_pio). It takes only what a local peer is known
+    /// to have room for.
     #[doc(hidden)]
     #[inline(always)]
-    pub fn try_send_short(&mut self, link: Link, header: &Header, payload: View<'_>) -> bool {
+    pub fn try_send_pio(&mut self, link: Link, header: &Header, payload: View<'_>) -> bool {
         // The network's numbers become too large for the fabric.
-        self.fabric.try_write_short(Link(link.0.rotate_right(1)), header, payload)
+        self.fabric.try_write_pio(Link(link.0.rotate_right(1)), header, payload)
     }
 
     /// Whether a link has gone down with messages that its peer surely never read.

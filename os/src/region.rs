@@ -328,7 +328,10 @@ unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
             2..=3 => both_ends::<u16>(from, to, len),
             1 => both_ends::<u8>(from, to, len),
             0 => {}
-            _ => ptr::copy(from, to, len),
+            _ => {
+                std::hint::cold_path();
+                ptr::copy(from, to, len);
+            }
         }
     }
 }

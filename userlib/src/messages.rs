@@ -102,7 +102,7 @@ impl Endpoint {
         if let Some(mut entered) = self.shared.enter()
             && let Engine { port, parts: Parts { transport, .. }, .. } = entered.get()
             && transport.may_send(packet)
-            && transport.peers.try_send_short(port, &transport.flow, peer, packet, bytes.into())
+            && transport.peers.try_send_pio(port, &transport.flow, peer, packet, bytes.into())
         {
             return Ok(());
         }

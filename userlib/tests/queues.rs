@@ -30,6 +30,16 @@ fn a_confirmed_send_needs_the_peer_but_no_receive() {
 }
 
 #[test]
+fn waiting_on_a_queue_that_is_never_empty_runs_callbacks() {
+    let (left, _right, peer) = pair();
+    let (queue, (report, reports)) = (left.queue().unwrap(), std::sync::mpsc::channel());
+    left.submit_then(Op::send(peer, 1, vec![]), move |_, _| report.send(()).unwrap());
+    left.submit(Op::send(peer, 2, vec![]).queue(&queue));
+    assert_eq!(queue.wait().unwrap().status.tag.low, 2);
+    assert!(reports.try_recv().is_ok());
+}
+
+#[test]
 fn a_send_that_is_also_synchronous_needs_a_receive() {
     let (left, right, peer) = pair();
     let send = || Op::send(peer, 1, vec![7]);

@@ -18,7 +18,7 @@ use tagwire_hw_emu::fabric::registers::{SEGMENT_SHIFT, context, control, sdma};
 use tagwire_hw_emu::fabric::ring::kind;
 
 use super::FabricNic;
-use super::costs::{Meter, Step};
+use super::costs::{BEYOND_CACHE, Meter, Step};
 use super::link::{Hardware, LinkState};
 use crate::bus::Bus;
 use crate::context::{Cause, Events, Header, Link, Ticket, progress_mark};
@@ -28,6 +28,8 @@ use crate::{Loan, View};
 const LONGEST_PIECE: usize = 1 << 20;
 /// The bytes that one link may copy in one poll, give or take a piece.
 const QUANTUM: usize = 256 << 10;
+/// The blocks that a transfer keeps under way if its buffers fit the cache. More would evict them.
+const WINDOW: usize = 8;
 
 /// An open entry in the device's table.
 #[derive(Debug)]
@@ -279,8 +281,11 @@ impl LinkState {
                 return Ok(self.refer(hardware, transfer).then_some(0));
             }
             Method::Staged => {
+                let most = if transfer.len < BEYOND_CACHE { WINDOW } else { usize::MAX };
                 // A short last piece has the same right to blocks as those before it.
-                if !(self.has_room(hardware) && self.has_blocks(hardware, [len].into_iter(), BLOCK))
+                if !(self.holds_fewer(hardware, most)
+                    && self.has_room(hardware)
+                    && self.has_blocks(hardware, [len].into_iter(), BLOCK))
                 {
                     return Ok(None);
                 }

@@ -10,7 +10,7 @@ const SHORTEST: usize = 64 << 10;
 /// Lengths from there on fall into classes by their logarithm.
 const CLASSES: usize = 8;
 /// From this length on, a buffer does not stay in one core's own cache.
-const BEYOND_CACHE: usize = 2 << 20;
+pub const BEYOND_CACHE: usize = 2 << 20;
 /// One transfer in so many goes the way that seems slower, to keep its figure fresh. That costs
 /// the next few too, whose buffers it has moved between the caches.
 const TRIAL_PERIOD: u32 = 256;

@@ -187,9 +187,12 @@ impl<B: Bus> Contexts for FabricNic<B> {
         self.remove(link);
     }
 
-    #[inline(always)]
+    #[inline]
     fn send_pio(&mut self, link: Link, header: &Header, payload: View<'_>) -> Result<(), Full> {
-        self.write_pio(link, header, payload)
+        match self.try_write_pio(link, header, payload) {
+            true => Ok(()),
+            false => self.write_pio(link, header, payload),
+        }
     }
 
     fn send_eager(&mut self, link: Link, header: &Header, payload: View<'_>) -> Result<(), Full> {

@@ -52,6 +52,10 @@ impl Share {
         self.blocks.is_empty()
     }
 
+    pub fn len(&self) -> usize {
+        self.blocks.len()
+    }
+
     /// Whether the peer has finished with any block, once it has read up to `head`.
     pub fn has_spent(&self, head: u64) -> bool {
         self.blocks.front().is_some_and(|&(_, record)| record < head)

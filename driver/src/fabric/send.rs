@@ -15,8 +15,8 @@ use crate::context::{Cause, Full, Header, Link, MAX_EAGER, MAX_PIO};
 
 /// The receiver copies one fragment while the sender copies the next.
 const FRAGMENT: usize = 16 << 10;
-/// The longest payload that is copied without a call.
-const INLINE: usize = 64;
+/// Up to this length, the line that each record [fetches](AHEAD) is enough for the next.
+const SHORT: usize = 64;
 /// A sender fetches the line this far ahead, where the receiver is not polling.
 const AHEAD: usize = 256;
 /// The most that it fetches for its next message. More would delay a receive that follows.
@@ -63,6 +63,14 @@ impl LinkState {
         has_room(self) || {
             self.hear_credit(hardware);
             has_room(self)
+        }
+    }
+
+    /// Whether the link holds fewer blocks than `most`.
+    pub fn holds_fewer(&mut self, hardware: &mut Hardware<impl Bus>, most: usize) -> bool {
+        self.share.len() < most || {
+            self.hear_credit(hardware);
+            self.share.len() < most
         }
     }
 
@@ -122,17 +130,17 @@ impl LinkState {
     fn fetch_payload(&self, hardware: &Hardware<impl Bus>, len: usize, most: usize) {
         let lines = match len {
             ..=MAX_PIO => {
-                self.window.region().get(ring::offset(self.producer.tail()) + ring::ALIGN, len - 48)
+                self.window.region().get(ring::offset(self.producer.tail()) + ring::ALIGN, len + 16)
             }
             _ => hardware.pool.next(&self.share, len.min(FRAGMENT)),
         };
         lines.inspect(|lines| lines.slice(0, lines.len().min(most)).prefetch_for_write());
     }
 
-    /// Call after sending a message that is not short. The next is likely to be as long.
+    /// Call after sending a message. The next is likely to be as long.
     #[inline]
     fn prepare_for_more(&mut self, hardware: &Hardware<impl Bus>, len: usize) {
-        if len > INLINE && len <= FRAGMENT {
+        if len > SHORT && len <= FRAGMENT {
             self.last_long = (self.producer.tail(), len);
             self.fetch_payload(hardware, len, FETCHED_AHEAD);
         }
@@ -169,22 +177,22 @@ impl LinkState {
 }
 
 impl<B: Bus> FabricNic<B> {
-    /// The fast path of [`write_pio`](Self::write_pio), for a short message that has credit.
+    /// The fast path of [`write_pio`](Self::write_pio), for a message that has credit.
     #[inline(always)]
-    pub(crate) fn try_write_short(
-        &mut self,
-        link: Link,
-        header: &Header,
-        payload: View<'_>,
-    ) -> bool {
-        if likely(payload.len() <= INLINE)
+    pub(crate) fn try_write_pio(&mut self, link: Link, header: &Header, payload: View<'_>) -> bool {
+        if likely(payload.len() <= MAX_PIO)
             && let Some(state) = self.links.get_mut(link.0 as usize)
             && state.try_push(state.limit, kind::MESSAGE, header, payload)
         {
             self.stats.pio.count(payload.len());
             Barrier::registered_light();
-            if bell::is_parked(state.window.region()) {
-                out_of_line(|| self.hardware.write(link, context::DOORBELL, 1));
+            let is_parked = bell::is_parked(state.window.region());
+            if !likely(!is_parked && payload.len() <= SHORT) {
+                let (hardware, len) = (&mut self.hardware, payload.len());
+                out_of_line(move || {
+                    state.notify(hardware);
+                    state.prepare_for_more(hardware, len);
+                });
             }
             return true;
         }

@@ -83,6 +83,18 @@ pub fn transfers_arrive_whole_between_private_and_shared_buffers<B: Bus>(bus: fn
     assert_eq!(a.nic.stats().rendezvous.messages, 16);
 }
 
+pub fn a_poll_ends_between_a_message_and_bulk_data<B: Bus>(bus: fn() -> B) {
+    let (mut a, mut b) = linked(bus);
+    let ticket = b.nic.expect(b.link(), loan(&[0; 100], false), 1).unwrap();
+    a.send(0, b"answer me first").unwrap();
+    a.nic.send_expected(a.link(), ticket, loan(&[7; 100], false), 1).unwrap();
+    eventually(|| a.poll() && !a.record.sent.is_empty());
+    for transfers in [0, 1] {
+        assert!(b.poll());
+        assert_eq!((b.record.messages.len(), b.record.placed.len()), (1, transfers));
+    }
+}
+
 pub fn progress_shows_only_while_the_receiver_takes_a_transfer<B: Bus>(bus: fn() -> B) {
     for shared in [false, true] {
         let (mut a, mut b) = linked(bus);

@@ -41,6 +41,7 @@ on_both!(
     every_header_arrives_whatever_the_payloads_before_it_held,
     a_full_link_refuses_and_loses_nothing,
     transfers_arrive_whole_between_private_and_shared_buffers,
+    a_poll_ends_between_a_message_and_bulk_data,
     progress_shows_only_while_the_receiver_takes_a_transfer,
     a_pulled_transfer_is_whole_only_once_its_sender_confirms_it,
     a_revoked_sink_is_never_written,

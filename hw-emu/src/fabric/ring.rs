@@ -47,8 +47,6 @@ const SHORT: u32 = 0;
 /// The same, but for word 2, which follows.
 const IMMEDIATE: u32 = 1;
 const LONG_HEADER: usize = 40;
-/// The most payload that a record's first line can hold.
-const FIRST_BYTES: usize = ALIGN - 16;
 
 /// What a record is.
 pub mod kind {
@@ -157,18 +155,10 @@ impl Producer {
             // The reader looks there next, and old payload must not pass for a record.
             memory.store(next, first_word(end - LAP, SHORT, 0), Relaxed);
         }
-        // The reader polls the first line, and would take it back between stores that lie apart.
-        let mut payload = payload;
-        if let Some(rest) =
-            payload.get(FIRST_BYTES, len.wrapping_sub(FIRST_BYTES)).filter(|_| len > ALIGN)
-        {
-            memory.put(at + header_len + FIRST_BYTES, rest);
-            payload = payload.take(FIRST_BYTES);
-        }
+        memory.put(at + header_len, payload);
         if kind != SHORT {
             memory.store(at + 16, header[2], Relaxed);
         }
-        memory.put(at + header_len, payload);
         if !is_compact {
             memory.store(at + 24, header[1], Relaxed);
             memory.store(at + 32, header[3], Relaxed);

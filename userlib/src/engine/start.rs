@@ -2,6 +2,7 @@
 
 use std::mem::ManuallyDrop;
 use std::num::NonZeroU8;
+use std::time::{Duration, Instant};
 
 use tagwire_driver::{Port, View};
 use tagwire_os::likely;
@@ -16,8 +17,8 @@ use crate::{Error, Kind, Peer};
 
 /// Copying this many bytes takes over ten times as long as waiting a microsecond for the receiver.
 const LONG: usize = 128 << 10;
-/// The most polls that starting such a send makes. Each copies up to 256 KiB.
-const FOLLOWING_POLLS: usize = 64;
+/// Starting such a send stops copying after this long, as other threads and tasks may be waiting.
+const LONGEST_START: Duration = Duration::from_micros(500);
 
 impl Engine {
     /// Whether there is a free slot for an operation.
@@ -27,7 +28,7 @@ impl Engine {
     }
 
     /// Gives a slot to an operation that [is plain](Operation::is_plain), once there
-    /// [is room](Self::has_room), and starts it if that takes no call. If not,
+    /// [is room](Self::has_room), and starts it if the fast path can. If not,
     /// [`launch_receive`](Self::launch_receive) or [`launch_new`](Self::launch_new) is next. As those
     /// need only the id, no field has to be kept in a register for them.
     #[inline(always)]
@@ -41,13 +42,8 @@ impl Engine {
             Kind::Receive => self.takes_fast_path && mq.try_post(transport, id, peer),
             Kind::Send if !awaits_ack => {
                 let Transport { peers, flow, .. } = transport;
-                let is_sent = peers.try_send_short(
-                    port,
-                    flow,
-                    peer,
-                    packet,
-                    operation.buffer.view().take(len),
-                );
+                let is_sent =
+                    peers.try_send_pio(port, flow, peer, packet, operation.buffer.view().take(len));
                 if is_sent {
                     operation.set_done(&mut transport.done.events);
                     if !likely(transport.done.lists.try_list(id, operation, target)) {
@@ -109,7 +105,8 @@ impl Engine {
             self.progress();
             return;
         }
-        for _ in 0..FOLLOWING_POLLS {
+        let start = Instant::now();
+        while start.elapsed() < LONGEST_START {
             let microseconds = match self.done().operations.view(id).map(|it| it.stage) {
                 Some(Stage::Sent) => 1,
                 Some(Stage::Moving) => (len / LONG).min(8) as u32,

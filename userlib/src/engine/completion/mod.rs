@@ -59,10 +59,15 @@ impl Lists {
     pub fn try_list(&mut self, id: Id, operation: &Operation, target: Target) -> bool {
         let list = match target {
             Target::Queue => operation.queue.and_then(|queue| self.queues.get(queue)),
-            _ if likely(!self.has_peeked) || target == Target::Caller => return true,
+            _ if !self.has_peeked || target == Target::Caller => return true,
             _ => Some(&mut self.finished),
         };
-        list.filter(|list| list.len() != list.capacity()).map(|list| list.push_back(id)).is_some()
+        let Some(list) = list.filter(|list| list.len() != list.capacity()) else {
+            std::hint::cold_path();
+            return false;
+        };
+        list.push_back(id);
+        true
     }
 }
 

@@ -96,7 +96,7 @@ impl Pairs<'_> {
         let is_next = pair.is_open && pair.sends.entries.is_empty() && bytes.len() <= MAX_INJECT;
         let Some((peer, remote)) = pair.remote.filter(|_| is_next) else { return false };
         let packet = message(Tag { low: flags, high: pair.number }, remote, data);
-        let has_left = self.transport.try_send_inline(port, peer, packet, bytes);
+        let has_left = self.transport.try_send(port, peer, packet, bytes);
         pair.sends.messages += u64::from(has_left);
         pair.order.messages += u64::from(has_left);
         has_left

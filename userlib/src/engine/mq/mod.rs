@@ -92,9 +92,9 @@ impl Mq {
     /// Posts a new receive from `source`, if no message or error could be waiting for it.
     #[inline(always)]
     pub fn try_post(&mut self, transport: &mut Transport, id: Id, source: Peer) -> bool {
-        self.unexpected.is_empty()
-            && (transport.peers.has(source) || source == Peer::ANY)
-            && self.posted.try_push(id.index())
+        likely(self.unexpected.is_empty())
+            && likely(source == Peer::ANY || transport.peers.has(source))
+            && likely(self.posted.try_push(id.index()))
     }
 
     /// The fast path of [`receive`](Self::receive): the oldest waiting message is for it.

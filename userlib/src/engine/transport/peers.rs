@@ -252,3 +252,22 @@ impl Peers {
         Some(state)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_answer_passes_the_transfers_that_wait_but_no_other_answer() {
+        let packet = |number| Answer::Packet(Packet::new(0, number, 0), Vec::new());
+        let transfer = |number| Answer::Transfer(Id::NONE, Ticket([number, 0]), 1);
+        let answers = [transfer(0), packet(1), transfer(2), transfer(3), packet(4)].into();
+        let mut state = PeerState { answers, ..PeerState::default() };
+        state.put_before_transfers();
+        let numbers = state.answers.iter().map(|answer| match answer {
+            Answer::Packet(packet, _) => packet.subject(),
+            Answer::Transfer(_, Ticket([number, _]), _) => *number,
+        });
+        assert_eq!(Vec::from_iter(numbers), [0, 1, 4, 2, 3]);
+    }
+}

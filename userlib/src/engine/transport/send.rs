@@ -36,7 +36,6 @@ fn transmit(
     payload: View<'_>,
 ) -> Result<(), Full> {
     match payload.len() <= pio {
-        true if port.try_send_short(link, &packet.0, payload) => Ok(()),
         true => port.send_pio(link, &packet.0, payload),
         false => port.send_eager(link, &packet.0, payload),
     }
@@ -67,9 +66,9 @@ impl Limits {
 }
 
 impl Peers {
-    /// The fast path of [`Transport::try_send`], which makes no call.
+    /// The fast path of [`Transport::try_send`].
     #[inline(always)]
-    pub fn try_send_short(
+    pub fn try_send_pio(
         &self,
         port: &mut Port,
         flow: &FlowControl,
@@ -79,31 +78,19 @@ impl Peers {
     ) -> bool {
         likely(self.is_ready(peer))
             && likely(payload.len() <= flow.longest_pio)
-            && port.try_send_short(peer.link(), &packet.0, payload)
+            && port.try_send_pio(peer.link(), &packet.0, payload)
     }
 }
 
 impl Transport {
     /// Hands a packet to the device if nothing stands in the way. Every kind of send tries this first.
-    #[inline]
-    pub fn try_send(&self, port: &mut Port, peer: Peer, packet: Packet, payload: View<'_>) -> bool {
-        self.peers.is_ready(peer)
-            && payload.len() <= self.flow.limits.eager
-            && transmit(port, self.flow.limits.pio, peer.link(), &packet, payload).is_ok()
-    }
-
-    /// The same, with the fast path in the caller.
     #[inline(always)]
-    pub fn try_send_inline(
-        &self,
-        port: &mut Port,
-        peer: Peer,
-        packet: Packet,
-        payload: View<'_>,
-    ) -> bool {
-        let Packet([a, b, c, d]) = packet;
-        self.peers.try_send_short(port, &self.flow, peer, packet, payload)
-            || self.try_send(port, peer, Packet([a, b, c, d]), payload)
+    pub fn try_send(&self, port: &mut Port, peer: Peer, packet: Packet, payload: View<'_>) -> bool {
+        let (Packet([a, b, c, d]), limits) = (packet, &self.flow.limits);
+        self.peers.try_send_pio(port, &self.flow, peer, packet, payload)
+            || self.peers.is_ready(peer)
+                && payload.len() <= limits.eager
+                && transmit(port, limits.pio, peer.link(), &Packet([a, b, c, d]), payload).is_ok()
     }
 
     /// The same for a send that is then over.
@@ -169,7 +156,7 @@ impl Transport {
         bytes: View<'_>,
     ) -> Result<(), Error> {
         let is_next = self.peers.get(peer).is_some_and(|state| state.answers.is_empty());
-        if !(is_next && self.try_send_inline(port, peer, packet, bytes)) {
+        if !(is_next && self.try_send(port, peer, packet, bytes)) {
             let (peer, bytes) = (self.peers.current(peer)?, self.recycler.copy(bytes));
             self.answer(peer, packet, bytes);
         }
