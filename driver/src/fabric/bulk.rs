@@ -281,11 +281,11 @@ impl LinkState {
                 return Ok(self.refer(hardware, transfer).then_some(0));
             }
             Method::Staged => {
-                let most = if transfer.len < BEYOND_CACHE { WINDOW } else { usize::MAX };
+                if transfer.len < BEYOND_CACHE && !self.is_within_window(hardware) {
+                    return Ok(None);
+                }
                 // A short last piece has the same right to blocks as those before it.
-                if !(self.holds_fewer(hardware, most)
-                    && self.has_room(hardware)
-                    && self.has_blocks(hardware, [len].into_iter(), BLOCK))
+                if !(self.has_room(hardware) && self.has_blocks(hardware, [len].into_iter(), BLOCK))
                 {
                     return Ok(None);
                 }
@@ -296,6 +296,7 @@ impl LinkState {
                 start.inspect(|&start| transfer.meter.add(start, len));
                 let header = [transfer.tag, offset, 0, 0];
                 self.push(hardware, kind::DATA, &header, extent.to_le_bytes().as_slice().into());
+                self.staged_until = self.producer.tail();
             }
             Method::Direct => {
                 let location = transfer.sink_location.wrapping_add(offset);
@@ -306,6 +307,17 @@ impl LinkState {
         }
         transfer.moved += len;
         Ok(Some(len))
+    }
+
+    /// Whether the link holds less than a window. One piece may always be under way, or eager messages
+    /// could keep a transfer waiting for ever.
+    fn is_within_window(&mut self, hardware: &mut Hardware<impl Bus>) -> bool {
+        let is_within =
+            |this: &Self| this.share.len() < WINDOW || this.acknowledged >= this.staged_until;
+        is_within(self) || {
+            self.hear_credit(hardware);
+            is_within(self)
+        }
     }
 
     /// Leaves the next piece to the receiver, if that is its method and there is credit.

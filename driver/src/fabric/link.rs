@@ -89,6 +89,8 @@ pub struct LinkState {
     pub peer_cannot_pull: bool,
     pub share: Share,
     pub transfers: VecDeque<Transfer>,
+    /// The position after the last piece that was staged.
+    pub staged_until: u64,
 
     pub ring: Fixed<{ ring::LEN }>,
     /// The peer's pool, with the same stand-in.
@@ -130,6 +132,7 @@ impl LinkState {
             peer_cannot_pull: false,
             share: Share::default(),
             transfers: VecDeque::new(),
+            staged_until: 0,
             eager: ring.clone().into(),
             ring,
             head: ring::START,

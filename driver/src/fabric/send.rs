@@ -66,14 +66,6 @@ impl LinkState {
         }
     }
 
-    /// Whether the link holds fewer blocks than `most`.
-    pub fn holds_fewer(&mut self, hardware: &mut Hardware<impl Bus>, most: usize) -> bool {
-        self.share.len() < most || {
-            self.hear_credit(hardware);
-            self.share.len() < most
-        }
-    }
-
     /// Whether the link may have extents of these lengths, which add up to `total`.
     #[inline]
     pub fn has_blocks(

@@ -95,6 +95,22 @@ pub fn a_poll_ends_between_a_message_and_bulk_data<B: Bus>(bus: fn() -> B) {
     }
 }
 
+pub fn eager_messages_do_not_starve_a_transfer<B: Bus>(bus: fn() -> B) {
+    let ((mut a, mut b), len) = (linked(bus), 100_000);
+    let ticket = b.nic.expect(b.link(), loan(&vec![0; len], false), 1).unwrap();
+    a.nic.send_expected(a.link(), ticket, loan(&vec![7; len], false), 1).unwrap();
+    let rounds = (0..200).take_while(|_| {
+        // More than the transfer's window, and less than the link's share.
+        while a.nic.stats().eager.messages < b.record.messages.len() as u64 + 48 {
+            a.send(0, &[0; 16 << 10]).unwrap();
+        }
+        a.poll();
+        b.poll();
+        b.record.placed.is_empty()
+    });
+    assert!(rounds.count() < 200);
+}
+
 pub fn progress_shows_only_while_the_receiver_takes_a_transfer<B: Bus>(bus: fn() -> B) {
     for shared in [false, true] {
         let (mut a, mut b) = linked(bus);

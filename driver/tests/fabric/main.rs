@@ -42,6 +42,7 @@ on_both!(
     a_full_link_refuses_and_loses_nothing,
     transfers_arrive_whole_between_private_and_shared_buffers,
     a_poll_ends_between_a_message_and_bulk_data,
+    eager_messages_do_not_starve_a_transfer,
     progress_shows_only_while_the_receiver_takes_a_transfer,
     a_pulled_transfer_is_whole_only_once_its_sender_confirms_it,
     a_revoked_sink_is_never_written,

@@ -4,6 +4,7 @@ use std::mem::ManuallyDrop;
 use std::num::NonZeroU8;
 use std::time::{Duration, Instant};
 
+use tagwire_driver::context::Contexts;
 use tagwire_driver::{Port, View};
 use tagwire_os::likely;
 
@@ -105,14 +106,20 @@ impl Engine {
             self.progress();
             return;
         }
-        let start = Instant::now();
-        while start.elapsed() < LONGEST_START {
-            let microseconds = match self.done().operations.view(id).map(|it| it.stage) {
+        let (start, mut last) = (Instant::now(), None);
+        let mut moved_at = start;
+        while moved_at - start < LONGEST_START {
+            self.progress();
+            let (stage, now) = (self.done().operations.view(id).map(|it| it.stage), Instant::now());
+            let microseconds = match stage {
                 Some(Stage::Sent) => 1,
-                Some(Stage::Moving) => (len / LONG).min(8) as u32,
+                Some(Stage::Moving) => (len / LONG).min(8) as u64,
                 _ => return,
             };
-            if !self.poll(microseconds * self.port.polls_in_a_microsecond()) {
+            let state = (stage, self.port.transfer_progress(peer.link()));
+            if last.replace(state) != Some(state) {
+                moved_at = now;
+            } else if now - moved_at > Duration::from_micros(microseconds) {
                 return;
             }
         }

@@ -222,17 +222,17 @@ impl Transport {
         *moved |= has_receives && self.open_expected(port, link);
         // Reading the flags can cost a cache miss, and answers are sent whatever they say.
         let has_only_answers = self.peers.is_ready(peer) && !self.peers.on(link).answers.is_empty();
-        let mut flags = if has_only_answers { 0 } else { port.signal(link) };
+        let mut flags = (!has_only_answers).then(|| port.signal(link));
         let is_full = loop {
             let step = match self.peers.on(link).answers.is_empty() {
-                true => self.send_backlog(port, link, flags),
+                true => self.send_backlog(port, link, flags.unwrap_or(0)),
                 false => self.send_answer(port, link).map(|()| true),
             };
             match step {
                 Ok(true) => *moved = true,
                 Ok(false) => break false,
                 // The device also refuses a send to make us read new flags.
-                Err(Full) if std::mem::replace(&mut flags, port.signal(link)) != flags => {}
+                Err(Full) if flags.replace(port.signal(link)) != flags => {}
                 Err(Full) => break true,
             }
         };
@@ -242,7 +242,8 @@ impl Transport {
             state.flags_sent = state.flow.flags() | holding;
             port.set_signal(link, state.flags_sent);
         }
-        let is_emptied = !is_full && state.backlog.is_empty() && flags & !flow::HOLDING == 0;
+        let is_emptied =
+            !is_full && state.backlog.is_empty() && flags.unwrap_or(0) & !flow::HOLDING == 0;
         self.peers.set_ready(link, is_emptied);
         is_emptied
     }
