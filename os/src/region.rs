@@ -322,8 +322,14 @@ unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
     unsafe {
         match len {
             _ if crate::likely((8..=16).contains(&len)) => both_ends::<u64>(from, to, len),
-            17..=32 => both_ends::<u128>(from, to, len),
-            33..=64 => both_ends::<[u128; 2]>(from, to, len),
+            // One case for all these, or lengths that vary would be mispredicted more often.
+            17..=64 => {
+                let places = [0, (len - 16).min(16), len.saturating_sub(32), len - 16];
+                let parts = places.map(|at| (at, from.add(at).cast::<u128>().read_unaligned()));
+                for (at, part) in parts {
+                    to.add(at).cast::<u128>().write_unaligned(part);
+                }
+            }
             4..=7 => both_ends::<u32>(from, to, len),
             2..=3 => both_ends::<u16>(from, to, len),
             1 => both_ends::<u8>(from, to, len),

@@ -1,7 +1,7 @@
 //! Tag matching whose cost does not grow with depth.
 //!
-//! Both queues keep one hash table for each mask in use. Both look at their oldest entry first,
-//! and hash only once that has missed, so a program that receives in order never hashes at all.
+//! Both queues keep one hash table for each mask in use. Both look at their oldest entries
+//! first, and hash only once those have missed, so a program that receives nearly in order never does.
 //! The tables hold numbers and no keys: an entry's key is read where the entry itself lies.
 
 mod chains;
@@ -14,6 +14,11 @@ use tagwire_os::likely;
 
 pub use posted::Posted;
 pub use unexpected::{Message, Unexpected};
+
+/// The oldest entries that are tried one by one. On average that is quicker than hashing them.
+const SCANNED: usize = 32;
+/// So few are tried again at each miss. More are hashed, so that the next miss is quick.
+const FEW: usize = 4;
 
 /// All that a message is matched on: tag, channel and source.
 #[derive(Clone, Copy, Debug, Default, Eq)]

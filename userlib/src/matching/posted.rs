@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use tagwire_os::likely;
 
 use super::chains::{Chains, Links};
-use super::{Key, Pattern};
+use super::{FEW, Key, Pattern, SCANNED};
 
 #[derive(Debug)]
 struct Table {
@@ -41,6 +41,26 @@ impl Recent {
     #[inline]
     fn advance(&mut self) {
         self.first = self.first.wrapping_add(1);
+    }
+
+    /// Takes the first of the oldest few that `is_wanted` picks.
+    #[inline(always)]
+    fn take(&mut self, is_wanted: impl Fn(u32) -> bool) -> Option<u32> {
+        let (first, mut carried) = (self.first, 0);
+        let place = |nth: u8| usize::from(first.wrapping_add(nth));
+        let scanned = self.len().min(SCANNED as u8);
+        for nth in 0..scanned {
+            // Each one that is passed moves up, which closes the gap in the same loop.
+            carried = std::mem::replace(&mut self.receives[place(nth)], carried);
+            if is_wanted(carried) {
+                self.advance();
+                return Some(carried);
+            }
+        }
+        for nth in (0..scanned).rev() {
+            carried = std::mem::replace(&mut self.receives[place(nth)], carried);
+        }
+        None
     }
 }
 
@@ -113,13 +133,9 @@ impl Posted {
         {
             return found;
         }
-        let receive = self.recent.front()?;
-        if pattern_of(receive).accepts(key) {
-            self.recent.advance();
-            return Some(receive);
-        }
-        if self.recent.len() == 1 {
-            return None;
+        let found = self.recent.take(|receive| pattern_of(receive).accepts(key));
+        if found.is_some() || usize::from(self.recent.len()) <= FEW {
+            return found;
         }
         self.index_recent(pattern_of);
         self.take_hashed(tag, label, source, pattern_of)

@@ -1,7 +1,7 @@
 //! Messages that wait for a receive.
 
 use super::chains::{Chains, Links};
-use super::{Key, Pattern};
+use super::{FEW, Key, Pattern, SCANNED};
 
 /// Past this many masks, the table that was used longest ago is rebuilt for the new one.
 const MAX_TABLES: usize = 16;
@@ -160,8 +160,16 @@ impl<T: Message> Unexpected<T> {
     /// The place of the oldest message that `pattern` accepts.
     #[inline(always)]
     pub fn find(&mut self, pattern: Pattern) -> Option<u32> {
-        if pattern.accepts(self.get(self.first)?.key()) {
-            return Some(self.first);
+        let mut place = self.first;
+        // A table shows that a scan has missed already.
+        for passed in 0..if self.tables.is_empty() { SCANNED } else { 1 } {
+            let Some(slot) = self.slots.get(place as usize).filter(|slot| slot.is_waiting) else {
+                return if passed <= FEW { None } else { self.search(pattern) };
+            };
+            if pattern.accepts(slot.message.key()) {
+                return Some(place);
+            }
+            place = slot.next;
         }
         self.search(pattern)
     }
