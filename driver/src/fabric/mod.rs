@@ -12,6 +12,7 @@ mod names;
 mod orderings;
 mod polled;
 mod pool;
+mod prefetch;
 mod receive;
 mod sdma;
 mod send;
@@ -27,6 +28,7 @@ use tagwire_os::{Attempt, Fixed, PrivateFd, likely};
 
 use self::link::{Hardware, LinkState};
 use self::pool::PayloadPool;
+use self::prefetch::Answers;
 use self::sdma::Sdma;
 pub(crate) use self::trim::PERIOD as TRIM_PERIOD;
 use crate::bus::{Bus, Emulated};
@@ -57,6 +59,7 @@ pub struct FabricNic<B: Bus = Emulated<Fabric>> {
     /// Looks at a ring that are left until the next tick, and the ticks so far.
     looks_left: isize,
     ticks: u32,
+    answers: Answers,
     bell: Fixed<{ bell::LEN }>,
     /// Scratch space for the links that rang it.
     rang: Vec<usize>,
@@ -131,6 +134,7 @@ impl<B: Bus> FabricNic<B> {
             polled: Vec::new(),
             looks_left: polled::LOOKS_PER_TICK,
             ticks: 0,
+            answers: Answers::default(),
             bell,
             rang: Vec::new(),
             changes: false,
@@ -250,6 +254,7 @@ impl<B: Bus> Contexts for FabricNic<B> {
 
     #[inline(always)]
     fn poll(&mut self, events: &mut impl Events) -> bool {
+        self.answers.note_poll(&self.links, &self.hardware);
         let mut happened = false;
         if !likely(!self.hardware.chores && !bell::is_ringing(self.bell.region())) {
             happened = self.do_chores(events);
@@ -263,7 +268,7 @@ impl<B: Bus> Contexts for FabricNic<B> {
                 && let Some(mark) = state.look()
             {
                 state.receive(&mut self.hardware, events, mark);
-                state.prepare_to_answer(&self.hardware);
+                self.answers.note_arrival(state, &self.hardware);
                 happened = true;
             }
         }

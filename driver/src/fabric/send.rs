@@ -9,20 +9,13 @@ use tagwire_os::{likely, out_of_line};
 
 use super::FabricNic;
 use super::link::{Hardware, LinkState};
+use super::prefetch::{AHEAD, SHORT};
 use crate::View;
 use crate::bus::Bus;
 use crate::context::{Cause, Full, Header, Link, MAX_EAGER, MAX_PIO};
 
 /// The receiver copies one fragment while the sender copies the next.
-const FRAGMENT: usize = 16 << 10;
-/// Up to this length, the line that each record [fetches](AHEAD) is enough for the next.
-const SHORT: usize = 64;
-/// A sender fetches the line this far ahead, where the receiver is not polling.
-const AHEAD: usize = 256;
-/// The most that it fetches for its next message. More would delay a receive that follows.
-const FETCHED_AHEAD: usize = 8 << 10;
-/// How far the receiver's prefetcher reads on past a message, and so takes those lines back.
-const OVERSHOOT: usize = 1024;
+pub const FRAGMENT: usize = 16 << 10;
 /// Room for any record.
 const LONGEST_RECORD: u64 = ring::SMALL_RECORD + MAX_PIO as u64;
 
@@ -114,40 +107,6 @@ impl LinkState {
             window.slice(at + AHEAD, 1).prefetch_for_write();
         }
         is_pushed
-    }
-
-    /// Takes from the peer's cache up to `most` bytes that a message of `len` would be written to,
-    /// but for the line that the peer is polling.
-    #[inline]
-    fn fetch_payload(&self, hardware: &Hardware<impl Bus>, len: usize, most: usize) {
-        let lines = match len {
-            ..=MAX_PIO => {
-                self.window.region().get(ring::offset(self.producer.tail()) + ring::ALIGN, len + 16)
-            }
-            _ => hardware.pool.next(&self.share, len.min(FRAGMENT)),
-        };
-        lines.inspect(|lines| lines.slice(0, lines.len().min(most)).prefetch_for_write());
-    }
-
-    /// Call after sending a message. The next is likely to be as long.
-    #[inline]
-    fn prepare_for_more(&mut self, hardware: &Hardware<impl Bus>, len: usize) {
-        if len > SHORT && len <= FRAGMENT {
-            self.last_long = (self.producer.tail(), len);
-            self.fetch_payload(hardware, len, FETCHED_AHEAD);
-        }
-    }
-
-    /// Call when something has come. A send must take its line from the peer, which polls it, and
-    /// asking now hides that miss behind the program's own work. If no answer follows, the peer
-    /// reads the line once more.
-    #[inline(always)]
-    pub fn prepare_to_answer(&self, hardware: &Hardware<impl Bus>) {
-        let (tail, (end, len)) = (self.producer.tail(), self.last_long);
-        self.window.region().slice(ring::offset(tail), 1).prefetch_for_write();
-        if end == tail {
-            out_of_line(|| self.fetch_payload(hardware, len, OVERSHOOT));
-        }
     }
 
     /// Writes a record, for which there must be [room](Self::has_room).

@@ -19,6 +19,8 @@ pub const LAP: u64 = 32 << 10;
 pub const START: u64 = LAP;
 /// Records start at multiples of this.
 pub const ALIGN: usize = 64;
+/// The bytes of the shortest header.
+pub const SHORT_HEADER: usize = 16;
 /// The longest payload of a record.
 pub const MAX_PAYLOAD: usize = 1024;
 /// The bytes of a record with any header and a word of payload.
@@ -142,7 +144,7 @@ impl Producer {
     ) -> bool {
         let is_compact = kind == kind::MESSAGE && is_compact(&header);
         let kind = if is_compact { SHORT + u32::from(header[2] != 0) } else { kind };
-        let header_len = if is_compact { 16 + 8 * kind as usize } else { LONG_HEADER };
+        let header_len = if is_compact { SHORT_HEADER + 8 * kind as usize } else { LONG_HEADER };
         let (start, len) = (self.tail, payload.len());
         let end = start + span(header_len + len);
         if !likely(end < limit) {
@@ -232,9 +234,14 @@ impl Mark {
         let load = |index: usize| memory.load(offset(head) + 8 * index, Relaxed);
         let len = |kind: u32| self.fields(head).wrapping_sub(kind << KIND_SHIFT) as usize;
         if likely(len(SHORT) <= MAX_PAYLOAD) {
-            Some(Record::at(head, [load(1), self.0 & !FIELDS, 0, 0], 16, len(SHORT)))
+            Some(Record::at(head, [load(1), self.0 & !FIELDS, 0, 0], SHORT_HEADER, len(SHORT)))
         } else if len(IMMEDIATE) <= MAX_PAYLOAD {
-            Some(Record::at(head, [load(1), self.0 & !FIELDS, load(2), 0], 24, len(IMMEDIATE)))
+            Some(Record::at(
+                head,
+                [load(1), self.0 & !FIELDS, load(2), 0],
+                SHORT_HEADER + 8,
+                len(IMMEDIATE),
+            ))
         } else {
             None
         }
