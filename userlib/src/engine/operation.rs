@@ -347,6 +347,7 @@ impl Operation {
     }
 
     /// Empties any finished operation into its outcome.
+    #[inline]
     pub fn outcome(&mut self) -> Outcome {
         let (buffer, more) = self.take_buffers();
         let (status, offset) = (self.status(), self.offset());

@@ -20,6 +20,19 @@ const SCANNED: usize = 32;
 /// So few are tried again at each miss. More are hashed, so that the next miss is quick.
 const FEW: usize = 4;
 
+/// Counts the entries that long scans in a row have passed, so that those which stay are hashed in the end.
+#[derive(Debug, Default)]
+struct Scans(usize);
+
+impl Scans {
+    /// Notes a scan that found its entry, and tells whether scanning has now cost more than hashing would.
+    #[inline(always)]
+    fn are_too_long(&mut self, passed: usize) -> bool {
+        self.0 = if passed <= FEW || self.0 > SCANNED * SCANNED { 0 } else { self.0 + passed };
+        self.0 > SCANNED * SCANNED
+    }
+}
+
 /// All that a message is matched on: tag, channel and source.
 #[derive(Clone, Copy, Debug, Default, Eq)]
 pub struct Key(pub [u64; 3]);

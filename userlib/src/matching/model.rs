@@ -112,3 +112,18 @@ fn more_receives_than_the_ring_holds_keep_their_order() {
     (0..1000).for_each(|receive| posted.push(receive, pattern_of));
     assert!(std::iter::from_fn(|| posted.take(Key([1, 2, 3]), pattern_of)).eq(0..1000));
 }
+
+#[test]
+fn entries_that_stay_are_not_passed_for_ever() {
+    let (mut posted, looks) = (Posted::default(), std::cell::Cell::new(0));
+    let pattern_of = |receive: u32| {
+        looks.set(looks.get() + 1);
+        Pattern::new([receive.into(), 0, !0, !0], 1)
+    };
+    (0..20).for_each(|receive| posted.push(receive, pattern_of));
+    for _ in 0..1000 {
+        posted.push(20, pattern_of);
+        assert_eq!(posted.take(Key([20, 0, 1]), pattern_of), Some(20));
+    }
+    assert!(looks.get() < 3000, "{}", looks.get());
+}

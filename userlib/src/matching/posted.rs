@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use tagwire_os::likely;
 
 use super::chains::{Chains, Links};
-use super::{FEW, Key, Pattern, SCANNED};
+use super::{FEW, Key, Pattern, SCANNED, Scans};
 
 #[derive(Debug)]
 struct Table {
@@ -43,24 +43,17 @@ impl Recent {
         self.first = self.first.wrapping_add(1);
     }
 
-    /// Takes the first of the oldest few that `is_wanted` picks.
+    /// Takes the first of the oldest few that `is_wanted` picks, and tells how many were before it.
     #[inline(always)]
-    fn take(&mut self, is_wanted: impl Fn(u32) -> bool) -> Option<u32> {
-        let (first, mut carried) = (self.first, 0);
+    fn take(&mut self, is_wanted: impl Fn(u32) -> bool) -> Option<(u32, usize)> {
+        let first = self.first;
         let place = |nth: u8| usize::from(first.wrapping_add(nth));
-        let scanned = self.len().min(SCANNED as u8);
-        for nth in 0..scanned {
-            // Each one that is passed moves up, which closes the gap in the same loop.
-            carried = std::mem::replace(&mut self.receives[place(nth)], carried);
-            if is_wanted(carried) {
-                self.advance();
-                return Some(carried);
-            }
-        }
-        for nth in (0..scanned).rev() {
-            carried = std::mem::replace(&mut self.receives[place(nth)], carried);
-        }
-        None
+        let passed =
+            (0..self.len().min(SCANNED as u8)).find(|&nth| is_wanted(self.receives[place(nth)]))?;
+        let receive = self.receives[place(passed)];
+        (0..passed).rev().for_each(|nth| self.receives[place(nth + 1)] = self.receives[place(nth)]);
+        self.advance();
+        Some((receive, passed.into()))
     }
 }
 
@@ -70,6 +63,7 @@ impl Recent {
 pub struct Posted {
     /// Not hashed yet, and newer than all that are.
     recent: Recent,
+    scans: Scans,
     /// None is empty.
     tables: Vec<Table>,
     spare: Vec<Chains>,
@@ -133,9 +127,14 @@ impl Posted {
         {
             return found;
         }
-        let found = self.recent.take(|receive| pattern_of(receive).accepts(key));
-        if found.is_some() || usize::from(self.recent.len()) <= FEW {
-            return found;
+        if let Some((receive, passed)) = self.recent.take(|it| pattern_of(it).accepts(key)) {
+            if self.scans.are_too_long(passed) {
+                self.index_recent(pattern_of);
+            }
+            return Some(receive);
+        }
+        if usize::from(self.recent.len()) <= FEW {
+            return None;
         }
         self.index_recent(pattern_of);
         self.take_hashed(tag, label, source, pattern_of)

@@ -1,7 +1,7 @@
 //! Messages that wait for a receive.
 
 use super::chains::{Chains, Links};
-use super::{FEW, Key, Pattern, SCANNED};
+use super::{FEW, Key, Pattern, SCANNED, Scans};
 
 /// Past this many masks, the table that was used longest ago is rebuilt for the new one.
 const MAX_TABLES: usize = 16;
@@ -41,6 +41,7 @@ pub struct Unexpected<T> {
     /// The oldest message, and the first free slot.
     first: u32,
     end: u32,
+    scans: Scans,
     tables: Vec<Table>,
     /// Empty tables, kept for their memory.
     spare: Vec<Table>,
@@ -55,6 +56,7 @@ impl<T: Default> Default for Unexpected<T> {
             slots: vec![Slot::default()],
             first: 0,
             end: 0,
+            scans: Scans::default(),
             tables: Vec::new(),
             spare: Vec::new(),
             searches: 0,
@@ -167,7 +169,11 @@ impl<T: Message> Unexpected<T> {
                 return if passed <= FEW { None } else { self.search(pattern) };
             };
             if pattern.accepts(slot.message.key()) {
-                return Some(place);
+                return if self.scans.are_too_long(passed) {
+                    self.search(pattern)
+                } else {
+                    Some(place)
+                };
             }
             place = slot.next;
         }
