@@ -17,7 +17,7 @@ use crate::context::{Cause, Events, MAX_EAGER};
 const LUMP: u64 = ring::LAP / 4;
 /// The same bound for bytes that lie outside the ring.
 const QUANTUM: usize = 256 << 10;
-/// The start of an eager payload, whose cache misses can run while its message is being matched.
+/// The start of an extent, whose cache misses can run while its place is being found.
 const FETCHED_EARLY: usize = 512;
 /// A record's place depends on the one before, so without a prefetch their misses would not overlap.
 /// From further on it would take lines that the sender is about to write.
@@ -108,6 +108,9 @@ impl LinkState {
         let extent =
             Extent::from_bits(if len == 8 { self.ring.region().load(payload, Relaxed) } else { 0 });
         self.taken += extent.len.max(QUANTUM / 64);
+        extent
+            .view(self.eager.view(), self.ring.region().view())
+            .inspect(|bytes| bytes.take(FETCHED_EARLY).prefetch());
         let is_in_turn = match kind {
             kind::EAGER => self.lacking == 0 && (extent.len..=MAX_EAGER).contains(&extent.total),
             kind::FRAGMENT => (1..=self.lacking).contains(&extent.len),
@@ -130,7 +133,6 @@ impl LinkState {
             events.fragment(self.link, bytes);
             return None;
         }
-        bytes.take(FETCHED_EARLY).prefetch();
         self.lacking = extent.total - extent.len;
         Some((extent.total, bytes))
     }

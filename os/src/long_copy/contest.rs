@@ -65,7 +65,7 @@ impl Contest {
         let (by_loop, by_string) = if is_loop { (time, to_beat) } else { (to_beat, time) };
         // A close result goes to the loop: a string move also costs the program, whose buffer it
         // may leave outside the cache.
-        let winner = if by_string < by_loop - by_loop / 8 { Method::String } else { Method::Loop };
+        let winner = if by_string < by_loop - by_loop / 32 { Method::String } else { Method::Loop };
         self.reign = match winner == self.method {
             true => SHORTEST_REIGN,
             false => LONGEST_REIGN.min(2 * self.reign),
@@ -100,7 +100,7 @@ mod tests {
         let contest = &mut Contest::new();
         assert!(by_loop(contest, |method, _| [30, 20][method as usize]) >= 95);
         assert!(by_loop(contest, |method, _| [20, 30][method as usize]) <= 10);
-        assert!(by_loop(contest, |method, _| [20, 21][method as usize]) >= 90);
+        assert!(by_loop(contest, |method, _| [200, 204][method as usize]) >= 90);
     }
 
     #[test]
