@@ -143,8 +143,7 @@ impl Endpoint {
     }
 
     /// The fast path of [`collect`](Self::collect): lends `read` a finished request's record, and
-    /// frees it. It declines whatever would take a call: an error, a buffer to give
-    /// back, or a lock that another thread has used.
+    /// frees it. It declines an error, a buffer to give back, or a lock that another thread has used.
     #[doc(hidden)]
     #[inline(always)]
     pub fn try_collect(&self, id: RequestId, read: impl FnOnce(&Record<'_>)) -> bool {

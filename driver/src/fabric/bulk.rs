@@ -10,7 +10,7 @@
 //! | private | shared | direct: the sender copies |
 //! | shared | shared | by reference and direct in turn, so each core copies half |
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustix::param::page_size;
 use tagwire_hw_emu::fabric::pool::{BLOCK, Extent};
@@ -30,6 +30,8 @@ const LONGEST_PIECE: usize = 1 << 20;
 const QUANTUM: usize = 256 << 10;
 /// The blocks that a transfer keeps under way if its buffers fit the cache. More would evict them.
 const WINDOW: usize = 8;
+/// A receiver that leaves the window full for this long is away. Its sender then goes on without it.
+const WINDOW_WAIT: Duration = Duration::from_micros(20);
 
 /// An open entry in the device's table.
 #[derive(Debug)]
@@ -55,6 +57,8 @@ pub struct Transfer {
     /// The address of the source, if the receiver is to pull it.
     pulled_from: Option<u64>,
     meter: Meter,
+    /// Since when the window has been full.
+    full_since: Option<Instant>,
     moved: usize,
     written_directly: usize,
     /// The position at which the receiver has finished with our references.
@@ -281,7 +285,11 @@ impl LinkState {
                 return Ok(self.refer(hardware, transfer).then_some(0));
             }
             Method::Staged => {
-                if transfer.len < BEYOND_CACHE && !self.is_within_window(hardware) {
+                if transfer.len >= BEYOND_CACHE || self.is_within_window(hardware) {
+                    transfer.full_since = None;
+                } else if transfer.full_since.get_or_insert_with(Instant::now).elapsed()
+                    < WINDOW_WAIT
+                {
                     return Ok(None);
                 }
                 // A short last piece has the same right to blocks as those before it.

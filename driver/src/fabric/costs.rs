@@ -93,7 +93,7 @@ impl Costs {
         let staged = staged + if is_busy && !is_cached { staged / 3 } else { 0 };
         let is_quicker = pull != 0 && pull < staged;
         class.transfers = class.transfers.wrapping_add(1);
-        let is_trial = [2, 4].contains(&class.transfers) || class.transfers % TRIAL_PERIOD == 0;
+        let is_trial = [2, 4, 16].contains(&class.transfers) || class.transfers % TRIAL_PERIOD == 0;
         is_quicker != is_trial
     }
 }

@@ -111,6 +111,15 @@ pub fn eager_messages_do_not_starve_a_transfer<B: Bus>(bus: fn() -> B) {
     assert!(rounds.count() < 200);
 }
 
+pub fn a_transfer_that_fits_the_pool_ends_without_its_receiver<B: Bus>(bus: fn() -> B) {
+    let ((mut a, mut b), data) = (linked(bus), pattern(768 << 10, 0));
+    let ticket = b.nic.expect(b.link(), loan(&vec![0; data.len()], false), 1).unwrap();
+    a.nic.send_expected(a.link(), ticket, loan(&data, false), 1).unwrap();
+    eventually(|| a.poll() && a.record.sent == [(1, true)]);
+    eventually(|| b.poll() && !b.record.placed.is_empty());
+    assert!(b.record.placed[0].1.as_slice() == data);
+}
+
 pub fn progress_shows_only_while_the_receiver_takes_a_transfer<B: Bus>(bus: fn() -> B) {
     for shared in [false, true] {
         let (mut a, mut b) = linked(bus);

@@ -43,6 +43,7 @@ on_both!(
     transfers_arrive_whole_between_private_and_shared_buffers,
     a_poll_ends_between_a_message_and_bulk_data,
     eager_messages_do_not_starve_a_transfer,
+    a_transfer_that_fits_the_pool_ends_without_its_receiver,
     progress_shows_only_while_the_receiver_takes_a_transfer,
     a_pulled_transfer_is_whole_only_once_its_sender_confirms_it,
     a_revoked_sink_is_never_written,

@@ -24,7 +24,7 @@ fn on_request(
     })
 }
 
-/// Ends a request that has succeeded. The functions that begin with this need no stack frame.
+/// Ends a request that has succeeded.
 ///
 /// # Safety
 /// The request's endpoint must stay open until this returns.
