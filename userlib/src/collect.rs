@@ -74,7 +74,7 @@ impl Endpoint {
     /// The fast path of the calls that give a record back whole. If `find` frees none, it calls `wait`
     /// and tries once more. No call is made while the result is alive, so that is written only once.
     #[inline(always)]
-    pub(crate) fn try_take<R>(
+    fn try_take<R>(
         &self,
         find: impl Fn(&mut Completions) -> Option<&mut Operation>,
         read: impl FnOnce(&mut Operation) -> R,
@@ -92,9 +92,24 @@ impl Endpoint {
         }
     }
 
+    /// The same for a queue's next record.
+    #[inline(always)]
+    pub(crate) fn try_dequeue<R>(
+        &self,
+        queue: Id,
+        read: impl FnOnce(&mut Operation) -> R,
+    ) -> Option<R> {
+        self.try_take(
+            #[inline(always)]
+            |done| done.dequeue_plain(queue),
+            read,
+            || self.await_record(queue),
+        )
+    }
+
     /// Waits until a queue has a record, or the endpoint has closed.
     #[inline(never)]
-    pub(crate) fn await_record(&self, queue: Id) {
+    fn await_record(&self, queue: Id) {
         self.wait_until(
             || Wait::Queue,
             #[inline(always)]

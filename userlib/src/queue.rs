@@ -85,15 +85,9 @@ impl Queue {
     /// [`Error::Closed`], with no buffer and context zero.
     #[inline(always)]
     pub fn wait(&self) -> Outcome {
-        let (endpoint, id) = (&self.endpoint, self.id);
         let in_full =
-            || endpoint.wait_until(|| Wait::Queue, |engine| self.pop_unless_closed(engine));
-        match endpoint.try_take(
-            #[inline(always)]
-            |done| done.dequeue_plain(id),
-            Operation::plain_completion,
-            || endpoint.await_record(id),
-        ) {
+            || self.endpoint.wait_until(|| Wait::Queue, |engine| self.pop_unless_closed(engine));
+        match self.endpoint.try_dequeue(self.id, Operation::plain_completion) {
             Some(completion) => Ok(completion),
             None => out_of_line(in_full).map(Completion::rebuilt),
         }

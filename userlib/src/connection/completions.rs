@@ -70,15 +70,9 @@ impl CompletionQueue {
     /// [`Error::Closed`], no buffer, and context zero.
     #[inline(always)]
     pub fn wait(&self) -> Done {
-        let (endpoint, id) = (&self.endpoint, self.id);
         let in_full =
-            || endpoint.wait_until(|| Wait::Queue, |engine| self.pop_unless_closed(engine));
-        match endpoint.try_take(
-            #[inline(always)]
-            |done| done.dequeue_plain(id),
-            Done::from_plain_record,
-            || endpoint.await_record(id),
-        ) {
+            || self.endpoint.wait_until(|| Wait::Queue, |engine| self.pop_unless_closed(engine));
+        match self.endpoint.try_dequeue(self.id, Done::from_plain_record) {
             Some(done) => done,
             None => Done { ..out_of_line(in_full) },
         }
